@@ -1,0 +1,72 @@
+"""Listing device code and reading symbols, on the torch wheel."""
+
+from harness import ELFPROBE, bound, output, python, ratio, side_by_side, tool
+
+import samples  # isort: skip
+from cuobjdump import as_resource_usage, resource_usage  # isort: skip
+
+import elfprobe
+
+
+def cuda_library():
+    return samples.member("torch", "libtorch_cuda.so")
+
+
+def bench_listing():
+    ours, theirs = side_by_side(
+        [ELFPROBE, "inspect", cuda_library()], [tool("cuobjdump"), "-lelf", cuda_library()]
+    )
+    ratio("inspect libtorch_cuda.so", ours.seconds, "cuobjdump -lelf", theirs.seconds, 0.05)
+
+
+def bench_kernels():
+    peer = [tool("cuobjdump"), "-res-usage", cuda_library()]
+    ours, theirs = side_by_side([ELFPROBE, "inspect", "-k", "--no-demangle", cuda_library()], peer)
+    ratio("inspect -k", ours.seconds, "cuobjdump -res-usage", theirs.seconds, 0.33)
+    bound("inspect -k", ours.mebibytes, 700, "MiB")
+    found = as_resource_usage(elfprobe.open(cuda_library()).kernels())
+    expected = resource_usage(output(peer))
+    differing = (found - expected).total() + (expected - found).total()
+    bound(f"kernels unlike cuobjdump's {expected.total():,}", differing, 0, "rows")
+
+
+def bench_wheel():
+    wheel = samples.fetch("torch")
+    ours, theirs = side_by_side([ELFPROBE, "inspect", wheel], [tool("unzip"), "-t", wheel])
+    ratio("inspect torch.whl", ours.seconds, "unzip -t", theirs.seconds, 1)
+    bound("inspect torch.whl", ours.mebibytes, 700, "MiB")
+
+
+OURS = "import elfprobe, sys; elf = elfprobe.open(sys.argv[1]).elf;"
+PYELFTOOLS = (
+    "import sys; from elftools.elf.elffile import ELFFile; elf = ELFFile(open(sys.argv[1], 'rb'));"
+)
+LIEF = "import lief, sys; elf = lief.parse(sys.argv[1]);"
+
+
+def bench_all_symbols():
+    library = samples.member("torch", "libtorch_cpu.so")
+    tables = "(elf.get_section_by_name(name).iter_symbols() for name in ('.dynsym', '.symtab'))"
+    names = "[symbol.name for table in {} for symbol in table]".format
+    ours, lief = side_by_side(
+        python(OURS + names("(elf.dynamic_symbols, elf.symbols)"), library),
+        python(LIEF + names("(elf.dynamic_symbols, elf.symtab_symbols)"), library),
+        rounds=5,
+    )
+    (pyelftools,) = side_by_side(python(PYELFTOOLS + names(tables), library), rounds=1)
+    ratio("all symbols", ours.seconds, "pyelftools", pyelftools.seconds, 1 / 25)
+    ratio("all symbols", ours.seconds, "LIEF", lief.seconds, 1 / 3)
+
+
+def bench_one_symbol():
+    library = samples.member("torch", "libtorch_cpu.so")
+    name = "_ZN2at6native3addERKNS_6TensorERKN3c106ScalarES7_"
+    ours, theirs = side_by_side(
+        python(f"{OURS} assert elf.has_symbol('{name}')", library),
+        python(
+            f"{PYELFTOOLS} assert elf.get_section_by_name('.gnu.hash').get_symbol('{name}')",
+            library,
+        ),
+        rounds=21,
+    )
+    ratio("start and one has_symbol", ours.seconds, "pyelftools", theirs.seconds, 1 / 2)

@@ -1,0 +1,82 @@
+"""The entry point: the only place where errors become messages and exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from elfprobe import __version__
+from elfprobe._cli import terminal
+from elfprobe._errors import Error
+
+_COMMANDS = {
+    "inspect": "list the libraries, device code, kernels or ELF tables in a file or folder",
+}
+_EXAMPLE = "elfprobe inspect torch-2.14.1-cp311-cp311-manylinux_2_28_x86_64.whl"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Leave through the `finally` blocks, which remove half-written files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Commands make millions of short-lived records and few cycles: collect less often.
+    gc.set_threshold(50_000)
+    failure = terminal.EXIT_ERROR
+    try:
+        if not arguments or arguments[0] not in _COMMANDS:
+            return _no_command(arguments)
+        command = import_module(f"elfprobe._cli.{arguments[0]}")
+        description = _COMMANDS[arguments[0]].capitalize().replace("elf ", "ELF ") + "."
+        parser = _parser(f"elfprobe {arguments[0]}", description, command.EXAMPLE)
+        command.configure(parser)
+        status: int = command.run(parser.parse_intermixed_args(arguments[1:]))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        _discard_stdout()
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except Error as error:
+        terminal.say(str(error))
+    except OSError as error:
+        if error.filename is None:
+            _discard_stdout()
+        terminal.say(": ".join(filter(None, (error.filename, error.strerror or str(error)))))
+    finally:
+        terminal.end_progress()
+    return failure
+
+
+def _parser(program: str, description: str, example: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=program,
+        description=description,
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
+def _no_command(arguments: list[str]) -> int:
+    parser = _parser("elfprobe", "Look inside native programs, CPU and GPU.", _EXAMPLE)
+    parser.add_argument("--version", action="version", version=f"elfprobe {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    parser.parse_args(arguments)
+    parser.print_help(sys.stderr)
+    return terminal.EXIT_ERROR
+
+
+def _discard_stdout() -> None:
+    """Keep the interpreter from failing again as it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

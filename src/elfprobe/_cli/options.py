@@ -1,0 +1,85 @@
+"""Options that several commands share, and where their output goes."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable, Iterable, Mapping
+
+from elfprobe._cli import terminal
+from elfprobe._errors import Error
+from elfprobe._report import files
+
+# Makes the lines of one format. It may be called once for each output.
+Renderer = Callable[[], Iterable[str]]
+
+
+class UsageError(Error):
+    """The options are each valid, but do not make sense together."""
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def add_arch(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--arch", action="append", default=[], help=f"{purpose}; may repeat")
+
+
+def add_name_filters(parser: argparse.ArgumentParser, subject: str) -> None:
+    parser.add_argument(
+        "-F",
+        dest="include",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help=f"only {subject} whose whole name, mangled or not, matches; may repeat",
+    )
+    parser.add_argument(
+        "-x",
+        dest="exclude",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help=f"leave out {subject} that match; may repeat",
+    )
+
+
+def add_demangle(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-demangle", dest="demangle", action="store_false", help="show names as stored"
+    )
+
+
+def add_output(parser: argparse.ArgumentParser, *suffixes: str) -> None:
+    def output_path(path: str) -> str:
+        if suffix_of(path) not in suffixes:
+            raise argparse.ArgumentTypeError(f"{path!r} must end in {' or '.join(suffixes)}")
+        return path
+
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "-o",
+        dest="outputs",
+        action="append",
+        default=[],
+        type=output_path,
+        metavar="FILE",
+        help=f"write a file, in the format of its suffix ({' '.join(suffixes)}); may repeat",
+    )
+
+
+def suffix_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def emit(args: argparse.Namespace, formats: Mapping[str, Renderer], *, always_print: bool) -> None:
+    """Write each -o file. Print too, unless the files take the place of a long listing."""
+    for path in args.outputs:
+        with files.replacing(path) as file:
+            files.write_lines(file, formats[suffix_of(path)]())
+        terminal.say(f"wrote {path}")
+    if args.json or always_print or not args.outputs:
+        terminal.print_lines(formats[".json" if args.json else ".txt"]())

@@ -1,0 +1,74 @@
+"""Messages and progress go to stderr, data to stdout."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+from elfprobe._names import printable
+
+EXIT_OK, EXIT_FAILED, EXIT_ERROR = 0, 1, 2
+
+_bar: Any = None
+
+
+def say(message: str) -> None:
+    _clear_progress()
+    print(f"elfprobe: {printable(message)}", file=sys.stderr)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    lines = iter(lines)
+    # Batches keep a long listing fast even when PYTHONUNBUFFERED is set.
+    batch_size = 1 if sys.stdout.isatty() else 256
+    while batch := list(islice(lines, batch_size)):
+        if batch_size == 1:
+            _clear_progress()
+        sys.stdout.write("\n".join(batch) + "\n")
+
+
+def width() -> int | None:
+    """The columns of stdout, or None if it is not a terminal and names must stay whole."""
+    if not sys.stdout.isatty():
+        return None
+    return os.get_terminal_size(sys.stdout.fileno()).columns or None
+
+
+def progress(label: str) -> Callable[[float], None] | None:
+    """Start a bar that shows once work has taken half a second. None if nobody is watching."""
+    global _bar
+    if not sys.stderr.isatty():
+        return None
+    from tqdm import tqdm
+
+    end_progress()
+    bar = _bar = tqdm(
+        total=1.0,
+        desc=printable(label)[:40],
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}",
+        delay=0.5,
+        miniters=0,
+        leave=False,
+    )
+
+    def show(done: float) -> None:
+        if bar.update(min(done, 1.0) - bar.n):
+            bar.is_on_screen = True  # type: ignore[attr-defined]
+
+    return show
+
+
+def _clear_progress() -> None:
+    if getattr(_bar, "is_on_screen", False):
+        _bar.is_on_screen = False
+        _bar.clear()
+
+
+def end_progress() -> None:
+    global _bar
+    if _bar is not None:
+        _bar.close()
+        _bar = None

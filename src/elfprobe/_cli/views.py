@@ -1,0 +1,236 @@
+"""What `inspect` can list. A view selects and orders rows, and hands them to a report."""
+
+from __future__ import annotations
+
+import argparse
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, TypeVar
+
+from elfprobe._cli import terminal
+from elfprobe._cli.inputs import Inputs
+from elfprobe._cli.options import UsageError
+from elfprobe._devices import targets
+from elfprobe._devices.kernel import Kernel
+from elfprobe._errors import FormatError
+from elfprobe._images import inventory
+from elfprobe._images.node import ELF_KINDS, Node
+from elfprobe._names import NameFilter, demangle, printable
+from elfprobe._report import images
+from elfprobe._report.table import table
+
+Row = TypeVar("Row")
+
+_KERNEL_FIGURES = {
+    "size": "size",
+    "registers": "registers",
+    "regs": "registers",
+    "stack": "stack_bytes",
+    "shared": "shared_bytes",
+    "constant": "constant_bytes",
+    "const": "constant_bytes",
+    "threads": "max_threads",
+    "spills": "spills",
+}
+
+
+class View(ABC):
+    key: str
+
+    def __init__(self, args: argparse.Namespace, inputs: Inputs) -> None:
+        self.args = args
+        self.inputs = inputs
+        self.archs = targets.parse(args.arch)
+        self.names = NameFilter(args.include, args.exclude)
+        self.naming: Callable[[str], str] = demangle if args.demangle else str
+        self.width = None if args.verbose or args.outputs else terminal.width()
+        self.sort = (args.sort or "").lower() or ("size" if args.top else None)
+        if self.sort and self.sort not in self.orders():
+            known = ", ".join(key for key in self.orders() if "_" not in key) or "nothing"
+            raise UsageError(f"cannot sort {self.key} by {self.sort}; they sort by {known}")
+
+    @abstractmethod
+    def orders(self) -> Mapping[str, Callable[[Any], Any]]:
+        """The sort key function for each value of --sort."""
+
+    @abstractmethod
+    def rows(self) -> Iterator[dict[str, object]]: ...
+
+    @abstractmethod
+    def text(self) -> Iterator[str]: ...
+
+    def ordered(self, rows: Iterable[Row]) -> Iterable[Row]:
+        if self.sort is None:
+            return rows
+        order = self.orders()[self.sort]
+        return (
+            heapq.nsmallest(self.args.top, rows, order)
+            if self.args.top
+            else sorted(rows, key=order)
+        )
+
+    def wants(self, node: Node) -> bool:
+        return not self.archs or targets.selects(self.archs, node.arch)
+
+
+def _largest_first(value: int | None) -> int:
+    return 1 if value is None else -value
+
+
+class LibraryView(View):
+    key = "images"
+
+    def orders(self) -> Mapping[str, Callable[[Any], Any]]:
+        return {"size": lambda node: _largest_first(node.size), "name": lambda node: node.locator}
+
+    def _nodes(self) -> Iterable[Node]:
+        nodes = self.inputs.walk_all()
+        return self.ordered(node for node in nodes if node.failure or self.wants(node))
+
+    def rows(self) -> Iterator[dict[str, object]]:
+        return map(images.image_row, self._nodes())
+
+    def text(self) -> Iterator[str]:
+        if self.args.verbose:
+            yield from images.image_table(self._nodes())
+            return
+        for index, root in enumerate(self.inputs.roots()):
+            libraries = inventory.libraries(self.inputs.walk(root), self.archs)
+            by_node = {
+                each.node: each
+                for each in libraries
+                if each.holdings or each.damaged or not self.archs
+            }
+            # Device code is what people come for, so it goes last, next to the prompt.
+            nodes = self.ordered(sorted(by_node, key=lambda node: bool(by_node[node].holdings)))
+            yield from [""] if index else []
+            yield from images.overview(root, [by_node[node] for node in nodes], len(libraries))
+            if self.archs and not by_node:
+                terminal.say(_no_code_for(self.archs, inventory.archs_in(root)))
+
+
+def _no_code_for(wanted: list[str], present: set[str]) -> str:
+    listed = ", ".join(sorted(present, key=targets.sort_key))
+    instead = f"code for {listed}" if listed else "no device code"
+    return f"no code built for {', '.join(wanted)}; there is {instead}"
+
+
+class KernelView(View):
+    key = "kernels"
+
+    def orders(self) -> Mapping[str, Callable[[Any], Any]]:
+        def by(field: str) -> Callable[[Any], int]:
+            return lambda pair: _largest_first(getattr(pair[1], field))
+
+        fields = _KERNEL_FIGURES | {field: field for field in _KERNEL_FIGURES.values()}
+        return {
+            **{key: by(field) for key, field in fields.items()},
+            "name": lambda pair: self.naming(pair[1].name),
+            "arch": lambda pair: targets.sort_key(pair[1].arch),
+        }
+
+    def _kernels(self) -> Iterator[tuple[Node, Kernel]]:
+        from elfprobe._images.kernels import kernels_by_image
+
+        archs_met: set[str] = set()
+
+        def nodes() -> Iterator[Node]:
+            for node in self.inputs.walk_all():
+                if inventory.is_device_image(node):
+                    archs_met.add(node.arch or "")
+                yield node
+
+        total = shown = 0
+        for node, kernels in kernels_by_image(nodes(), self.archs, self.inputs.damaged):
+            total += len(kernels)
+            if self.names:
+                kernels = [kernel for kernel in kernels if self.names.accepts(kernel.name)]
+            shown += len(kernels)
+            yield from ((node, kernel) for kernel in kernels)
+        if total and not shown:
+            terminal.say(f"none of {total:,} kernels matches; a glob must cover the whole name")
+        elif self.archs and not any(targets.selects(self.archs, arch) for arch in archs_met):
+            terminal.say(_no_code_for(self.archs, archs_met))
+        elif not total and not self.inputs.errors:
+            why = "PTX and IR have none until they are compiled" if archs_met else "no device code"
+            terminal.say(f"no compiled kernels: {why}")
+
+    def rows(self) -> Iterator[dict[str, object]]:
+        kernels = self.ordered(self._kernels())
+        return (images.kernel_row(kernel, self.args.demangle) for _, kernel in kernels)
+
+    def text(self) -> Iterator[str]:
+        return images.kernel_table(
+            self.ordered(self._kernels()),
+            demangle=self.args.demangle,
+            locators=self.args.verbose,
+            width=self.width,
+        )
+
+
+class ElfTableView(View):
+    """One of readelf's tables, for each outermost ELF image, or with --arch for device code."""
+
+    def __init__(self, args: argparse.Namespace, inputs: Inputs, key: str) -> None:
+        from elfprobe._report.elf_tables import TABLES
+
+        self.key = key
+        self._table = TABLES[key]
+        super().__init__(args, inputs)
+
+    def orders(self) -> Mapping[str, Callable[[Any], Any]]:
+        if self.key not in ("sections", "symbols"):
+            return {}
+        return {"size": lambda record: -record.size, "name": lambda record: record.name}
+
+    def _tables(self) -> Iterator[tuple[Node, Iterator[Any]]]:
+        for root in self.inputs.roots():
+            found = False
+            for node in (
+                self.inputs.walk(root) if self.archs or root.kind not in ELF_KINDS else [root]
+            ):
+                if node.kind in ELF_KINDS and self._selects(node, root):
+                    found = True
+                    yield node, self._records(node)
+            if not found:
+                terminal.say(f"{root.locator}: holds no ELF image to list the {self.key} of")
+
+    def _selects(self, node: Node, root: Node) -> bool:
+        if self.archs:
+            return self.wants(node)
+        ancestors = list(node.lineage())
+        return not any(each.kind in ELF_KINDS for each in ancestors[1 : ancestors.index(root) + 1])
+
+    def _records(self, node: Node) -> Iterator[Any]:
+        from elfprobe._elf.view import Elf
+
+        try:
+            records = self._table.records(Elf(node.elf()))
+            if self.names and self.key in ("sections", "symbols", "relocations"):
+                field = "symbol" if self.key == "relocations" else "name"
+                records = (
+                    each for each in records if self.names.accepts(getattr(each, field) or "")
+                )
+            yield from self.ordered(records)
+        except (FormatError, OSError) as error:
+            node.fail(error)
+            self.inputs.damaged(node)
+
+    def rows(self) -> Iterator[dict[str, object]]:
+        from elfprobe._report.elf_tables import json_row
+
+        return (
+            json_row(node.locator, each) for node, records in self._tables() for each in records
+        )
+
+    def text(self) -> Iterator[str]:
+        for index, (node, records) in enumerate(self._tables()):
+            yield from [""] if index else []
+            rows = (self._table.cells(record, self.naming) for record in records)
+            first = next(rows, None)
+            yield printable(f"{node.locator}: {'' if first else 'no '}{self.key}")
+            if first:
+                width = self.width if self.key in ("symbols", "relocations") else None
+                yield from table(self._table.headings, chain([first], rows), width)

@@ -1,0 +1,1 @@
+"""Container formats. Each takes bytes and yields entries, unpacking as little as it can."""

@@ -1,0 +1,42 @@
+"""What a container says about one of its members."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from elfprobe._bytes import Span, map_file
+
+if TYPE_CHECKING:
+    from elfprobe._unpack import Codec
+
+# A member with no native code. It counts towards sizes, but is not an image.
+OTHER = "other"
+
+
+class Entry(NamedTuple):
+    """Plain data, so that listing a container does not keep its bytes in memory."""
+
+    step: str  # the member's part of a locator
+    kind: str
+    size: int | None
+    stored_size: int | None
+    offset: int = 0  # where the stored bytes start in the container
+    codec: Codec = "stored"
+    crc: int | None = None
+    path: str | None = None  # set if the bytes are a file of their own
+    arch: str | None = None
+    description: str | None = None  # what an opaque image is
+    error: str | None = None
+    is_link_input: bool = False  # code that the linker has consumed, and nothing loads
+    ptx_version: tuple[int, int] | None = None
+
+    def load(self, container: Span | None, locator: str) -> Span:
+        if container is None:
+            assert self.path is not None
+            return map_file(self.path, locator)
+        stored = container.image(self.offset, self.stored_size, locator)
+        if self.codec == "stored" and self.crc is None:
+            return stored
+        from elfprobe._unpack import unpack
+
+        return unpack(stored, self.codec, self.size, self.crc)

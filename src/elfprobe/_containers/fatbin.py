@@ -1,0 +1,87 @@
+"""CUDA fatbins: one container a translation unit, one entry an architecture.
+
+NVIDIA does not document the format. This is the layout that CUDA 11.8 to 13.0 write.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from struct import Struct
+from typing import TYPE_CHECKING
+
+from elfprobe._bytes import Span
+from elfprobe._containers.entry import Entry
+from elfprobe._containers.identify import FATBIN_MAGIC
+from elfprobe._errors import FormatError, cause_of
+
+if TYPE_CHECKING:
+    from elfprobe._unpack import Codec
+
+# magic, version, header size, size of the entries
+_CONTAINER = Struct("<4sHHQ")
+# kind, header size, padded payload size, compressed size, minor, major, SM, flags, unpacked size
+_ENTRY = Struct("<H2xIQI4xHHI8xQ8xQ")
+# Old toolkits end the header before the unpacked size.
+_SHORTEST_HEADER = 0x30
+
+_PTX, _CUBIN, _LTO_IR = 1, 2, 8
+_LZ4, _ZSTD, _OPAQUE, _SUFFIX_A, _SUFFIX_F = 0x2000, 0x8000, 0x10000, 0x100000, 0x200000
+
+
+def container_size(span: Span, offset: int) -> int:
+    magic, version, header_size, size = span.unpack(_CONTAINER, offset, "a fatbin header")
+    if (magic, version, header_size) != (FATBIN_MAGIC, 1, _CONTAINER.size):
+        raise span.error(offset, "damaged: not a fatbin header")
+    span.require(offset, header_size + size, "the fatbin")
+    return int(header_size + size)
+
+
+def containers(section: Span) -> Iterator[Entry]:
+    """The containers that lie back to back in a section. After a damaged one, find the next."""
+    offset = section.skip_zeros(0)
+    while offset < section.size:
+        error = None
+        try:
+            size = container_size(section, offset)
+        except FormatError as damage:
+            error = cause_of(damage)
+            following = section.find(FATBIN_MAGIC, offset + 1)
+            size = (following if following >= 0 else section.size) - offset
+        yield Entry("fatbin", "fatbin", size, size, section.offset + offset, error=error)
+        offset = section.skip_zeros(offset + size)
+
+
+def holds_several(span: Span) -> bool:
+    """Whether a bare file is a dumped section rather than one container."""
+    return span.peek(span.skip_zeros(container_size(span, 0)), 4) == FATBIN_MAGIC
+
+
+def entries(span: Span) -> Iterator[Entry]:
+    container = span.part(0, container_size(span, 0), "the fatbin")
+    offset = _CONTAINER.size
+    while offset < container.size:
+        kind, header_size, padded, packed, minor, major, sm, flags, size = container.unpack(
+            _ENTRY, offset, "a fatbin entry"
+        )
+        if header_size < _SHORTEST_HEADER or packed > padded:
+            raise container.error(offset, "damaged: impossible sizes in a fatbin entry")
+        container.require(offset, header_size + padded, "a fatbin entry")
+        codec: Codec = "zstd" if flags & _ZSTD else "lz4" if flags & _LZ4 else "stored"
+        stored_size, size = (padded, padded) if codec == "stored" else (packed, size)
+        number = f"{sm}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}"
+        arch = f"sm_{number}"
+        entry = Entry(arch, "cubin", size, stored_size, offset + header_size, codec, arch=arch)
+        if kind == _LTO_IR:
+            # It claims to be zstd, but no decoder takes it.
+            yield _opaque(entry, f"lto_{number}", "LTO IR")
+        elif flags & _OPAQUE or kind not in (_PTX, _CUBIN):
+            yield _opaque(entry, f"opaque_{number}", f"an encoded fatbin entry of kind {kind}")
+        elif kind == _PTX:
+            yield entry._replace(step=f"compute_{number}", kind="ptx", ptx_version=(major, minor))
+        else:
+            yield entry
+        offset += header_size + padded
+
+
+def _opaque(entry: Entry, step: str, description: str) -> Entry:
+    return entry._replace(step=step, kind="opaque", codec="stored", description=description)

@@ -1,0 +1,1 @@
+"""Device code: architectures, kernels and their resources."""

@@ -1,0 +1,133 @@
+"""Cubins: their architecture, and each kernel's resources.
+
+NVIDIA does not document these sections. The layouts are those of CUDA 11.8 to 13.0.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import repeat
+from struct import Struct
+
+from elfprobe._bytes import Span
+from elfprobe._devices.kernel import Kernel
+from elfprobe._elf import constants as c
+from elfprobe._elf.file import ElfFile, ElfHeader
+from elfprobe._elf.symbols import table_in
+
+_EF_CUDA_ACCELERATORS_V7 = 0x800
+_FIRST_MODERN_ABI = 8
+_FIRST_TOOLKIT_WITH_SPILLS = (12, 9)
+
+# An attribute is `u8 format, u8 id, u16 x`. In format 4, x bytes follow; otherwise x is the value.
+_ATTRIBUTE = Struct("<BBH")
+_SIZED = 4
+_COMPAT_ARCH_SPECIFIC = 0x09
+
+# See native/cubin/kernels.c.
+_FIGURES_PER_KERNEL = 8
+_UNKNOWN, _OUT_OF_MEMORY = -1, -(1 << 63)
+
+# ptxas leaves its release and its options in .note.nv.tkinfo, which only the modern ABI has.
+_TOOLKIT_RELEASE = re.compile(rb"release (\d{1,3})\.(\d{1,3})")
+PTXAS_TARGET = re.compile(rb"\0(?:[ -~]{0,400} )?-arch (sm_\d{2,3}[af]?) ")
+
+
+def base_arch(header: ElfHeader) -> str:
+    """What the header says. In the modern ABI, that leaves out an `a` or `f` suffix."""
+    flags = header.header.e_flags
+    if has_modern_abi(header):
+        return f"sm_{flags >> 8 & 0xFF}"
+    return f"sm_{flags & 0xFF}{'a' if flags & _EF_CUDA_ACCELERATORS_V7 else ''}"
+
+
+def has_modern_abi(header: ElfHeader) -> bool:
+    return header.abi_version >= _FIRST_MODERN_ABI
+
+
+def arch(file: ElfFile) -> str:
+    base = base_arch(file)
+    if not has_modern_abi(file):
+        return base
+    compat = file.section_named(".nv.compat")
+    if compat and (_COMPAT_ARCH_SPECIFIC, 1) in _attributes(file.stored(compat)):
+        return base + "a"
+    target = PTXAS_TARGET.search(_tool_note(file))
+    return target[1].decode() if target and target[1][:-1].decode() == base else base
+
+
+def toolkit(file: ElfFile) -> tuple[int, int] | None:
+    if not has_modern_abi(file):
+        return divmod(file.header.e_version, 10) if file.header.e_version > 1 else None
+    release = _TOOLKIT_RELEASE.search(_tool_note(file))
+    return (int(release[1]), int(release[2])) if release else None
+
+
+def _tool_note(file: ElfFile) -> bytes:
+    for section in file.sections_of_type(c.SHT_NOTE):
+        if file.name_of(section) == ".note.nv.tkinfo":
+            return bytes(file.stored(section))
+    return b""
+
+
+def _attributes(info: Span) -> Iterator[tuple[int, int]]:
+    """Yield (id, value) for the attributes that hold a value in place."""
+    offset = 0
+    while offset < info.size:
+        form, attribute, value = info.unpack(_ATTRIBUTE, offset, "an attribute")
+        offset += _ATTRIBUTE.size
+        if form == _SIZED:
+            offset += value
+        else:
+            yield attribute, value
+
+
+def kernels(file: ElfFile, arch: str) -> list[Kernel]:
+    symtab = file.section_of_type(c.SHT_SYMTAB)
+    if symtab is None:
+        return []
+    figures = _kernel_figures(file, file.stored(symtab))
+    st_names, *columns, spills = (
+        figures[at::_FIGURES_PER_KERNEL] for at in range(_FIGURES_PER_KERNEL)
+    )
+    if not st_names:
+        return []
+    # A kernel that does not spill has no record, and neither has any from an older toolkit.
+    records_spills = max(spills) >= 0 or (toolkit(file) or (0, 0)) >= _FIRST_TOOLKIT_WITH_SPILLS
+    rows = zip(
+        table_in(file, symtab).names_at(st_names),
+        repeat(arch),
+        repeat(file.span.locator),
+        *(map({_UNKNOWN: None}.get, column, column) for column in columns),
+        map({_UNKNOWN: 0 if records_spills else None}.get, spills, spills),
+        repeat(None),
+        repeat(None),
+    )
+    return list(map(tuple.__new__, repeat(Kernel), rows))
+
+
+def _kernel_figures(file: ElfFile, symbols: Span) -> list[int]:
+    import ctypes
+
+    from elfprobe import _native
+
+    if not (file.is_64 and file.is_little_endian):
+        raise file.span.error(4, "only 64-bit little-endian cubins can be read")
+    extended = file.section_of_type(c.SHT_SYMTAB_SHNDX) if file.header.e_shnum == 0 else None
+    tables = (
+        file.span,
+        file.section_table,
+        file.section_strings,
+        symbols,
+        file.stored(extended) if extended else None,
+    )
+    figures = (ctypes.c_int64 * (symbols.size // 24 * _FIGURES_PER_KERNEL))()
+    read_kernels = _native.load("cubin").cubin_kernels
+    read_kernels.restype = ctypes.c_int64
+    count = read_kernels((_native.Bytes * len(tables))(*map(_native.Bytes.of, tables)), figures)
+    if count == _OUT_OF_MEMORY:
+        raise MemoryError
+    if count < 0:
+        raise file.span.error(-1 - count, "damaged: a kernel's records lie outside the cubin")
+    return memoryview(figures).cast("B").cast("q")[: count * _FIGURES_PER_KERNEL].tolist()

@@ -1,0 +1,1 @@
+"""The ELF reader: one module per table, for both classes and byte orders."""

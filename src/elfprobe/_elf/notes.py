@@ -1,0 +1,68 @@
+"""Notes, and the build id among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from elfprobe._bytes import Span, align_up, decode_name
+from elfprobe._elf import constants as c
+from elfprobe._elf import labels
+from elfprobe._elf.file import ElfFile
+
+
+class Note(NamedTuple):
+    """`name` is the owner. `type` is a name where one is known; `section` None in a segment."""
+
+    index: int  # type: ignore[assignment]
+    name: str
+    type: str
+    data: bytes
+    section: str | None
+
+
+def notes(file: ElfFile) -> Iterator[Note]:
+    index = 0
+    for section, span, alignment in _containers(file):
+        for owner, n_type, data in records(file, span, alignment):
+            yield Note(index, owner, labels.note_type(owner, n_type), data, section)
+            index += 1
+
+
+def find_note(file: ElfFile, owner: str, n_type: int) -> bytes | None:
+    for _, span, alignment in _containers(file):
+        for record in records(file, span, alignment):
+            if record[:2] == (owner, n_type):
+                return record[2]
+    return None
+
+
+def build_id(file: ElfFile) -> str | None:
+    data = find_note(file, "GNU", c.NT_GNU_BUILD_ID)
+    return data.hex() if data else None
+
+
+def _containers(file: ElfFile) -> Iterator[tuple[str | None, Span, int]]:
+    for section, name in zip(file.sections, file.section_names, strict=True):
+        if section.sh_type == c.SHT_NOTE:
+            yield name, file.stored(section), section.sh_addralign
+    if not file.section_count or file.header.e_type == c.ET_CORE:
+        for segment in file.segments:
+            if segment.p_type == c.PT_NOTE:
+                span = file.span.part(segment.p_offset, segment.p_filesz, "PT_NOTE")
+                yield None, span, segment.p_align
+
+
+def records(file: ElfFile, span: Span, alignment: int) -> Iterator[tuple[str, int, bytes]]:
+    # Only an alignment of exactly 8 changes the padding: SPU notes say 16 and pad to 4.
+    padding = 8 if alignment == 8 else 4
+    layout = file.struct("III")
+    offset = 0
+    while offset + layout.size <= span.size:
+        n_namesz, n_descsz, n_type = span.unpack(layout, offset, "a note")
+        owner = span.read(offset + layout.size, n_namesz, "a note's name").rstrip(b"\0")
+        data_at = align_up(offset + layout.size + n_namesz, padding)
+        if n_namesz or n_descsz or n_type:
+            data = span.read(data_at, n_descsz, "a note's data") if n_descsz else b""
+            yield decode_name(owner), n_type, data
+        offset = align_up(data_at + n_descsz, padding)

@@ -1,0 +1,262 @@
+"""Symbol tables as lazy sequences. Making name strings is the cost, so it is put off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import repeat
+from operator import itemgetter
+from typing import Any, NamedTuple, overload
+
+from elfprobe._bytes import Span, encode_name
+from elfprobe._elf import constants as c
+from elfprobe._elf import labels
+from elfprobe._elf.dynamic import DynamicSection
+from elfprobe._elf.file import ElfFile, SectionHeader
+from elfprobe._elf.hashes import hash_tables
+from elfprobe._elf.versions import version_names
+
+_BATCH = 2048
+_SPECIAL_SECTIONS = {c.SHN_UNDEF: "UND", c.SHN_ABS: "ABS", c.SHN_COMMON: "COM"}
+_UNVERSIONED = (None, None)
+
+
+class Symbol(NamedTuple):
+    """`section` is an index, or "UND", "ABS" or "COM". `name` never includes the version."""
+
+    index: int  # type: ignore[assignment]
+    name: str
+    version: str | None
+    is_default_version: bool | None
+    value: int
+    size: int
+    type: str
+    bind: str
+    other: int
+    section: int | str
+    table: str
+
+
+class SymbolTable(Sequence[Symbol]):
+    def __init__(
+        self,
+        file: ElfFile,
+        name: str,
+        entries: Span,
+        strings: Span,
+        dynamic: DynamicSection | None = None,
+    ) -> None:
+        self._file = file
+        self._name = name
+        self._dynamic = dynamic
+        self._layout = file.struct("IBBHQQ" if file.is_64 else "IIIBBH")
+        self._count = entries.size // self._layout.size
+        self._entries = entries.table(0, self._count, self._layout.size, name)
+        self._strings = strings
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return f"<{self._count:,} symbols in {self._name}>"
+
+    @overload
+    def __getitem__(self, index: int) -> Symbol: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Symbol]: ...
+    def __getitem__(self, index: int | slice) -> Symbol | list[Symbol]:
+        chosen = range(self._count)[index]
+        if isinstance(chosen, range):
+            return [self[each] for each in chosen]
+        return next(self._decode(chosen, 1))
+
+    def __iter__(self) -> Iterator[Symbol]:
+        for first in range(0, self._count, _BATCH):
+            yield from self._decode(first, min(_BATCH, self._count - first))
+
+    def _decode(self, first: int, count: int) -> Iterator[Symbol]:
+        # Working on whole columns keeps the per-symbol steps inside the interpreter's C loops.
+        size = self._layout.size
+        batch = self._entries.part(first * size, count * size, self._name)
+        st_name, st_info, st_other, st_shndx, st_value, st_size = self._in_elf64_order(
+            tuple(zip(*batch.rows(self._layout), strict=True))
+        )
+        names = self.names_at(st_name)
+        versions, defaults = zip(*self._versions(first, names), strict=True)
+        columns = (
+            range(first, first + count),
+            names,
+            versions,
+            defaults,
+            st_value,
+            st_size,
+            map(labels.SYMBOL_TYPE_OF_INFO.__getitem__, st_info),
+            map(labels.SYMBOL_BIND_OF_INFO.__getitem__, st_info),
+            st_other,
+            self._sections(first, st_shndx),
+            repeat(self._name),
+        )
+        return map(tuple.__new__, repeat(Symbol), zip(*columns, strict=False))
+
+    def _in_elf64_order(self, fields: tuple[Any, ...]) -> tuple[Any, ...]:
+        return fields if self._file.is_64 else itemgetter(0, 3, 4, 5, 1, 2)(fields)
+
+    def names_at(self, offsets: Sequence[int]) -> list[str]:
+        """The names behind raw entries, with the version if the table spells it."""
+        strings = self._strings
+        if max(offsets, default=0) >= strings.size or strings.peek(strings.size - 1, 1) != b"\0":
+            return [strings.string(offset) for offset in offsets]
+        buffer, start, find = strings.buffer, strings.start, strings.buffer.find
+        return [
+            buffer[(at := start + offset) : find(b"\0", at)].decode("utf-8", "surrogateescape")
+            for offset in offsets
+        ]
+
+    def _versions(self, first: int, names: list[str]) -> list[tuple[str | None, bool | None]]:
+        """Each symbol's version. A version that is spelled in a name is cut out of `names`."""
+        if self._version_indices:
+            batch = self._version_indices.part(2 * first, 2 * len(names), "the version table")
+            known = self._version_names
+            return [
+                known.get(index, _UNVERSIONED) for (index,) in batch.rows(self._file.struct("H"))
+            ]
+        versions: list[tuple[str | None, bool | None]] = [_UNVERSIONED] * len(names)
+        for position in [position for position, name in enumerate(names) if "@" in name]:
+            names[position], version, is_default = split_version(names[position])
+            versions[position] = (version, is_default)
+        return versions
+
+    @cached_property
+    def _version_indices(self) -> Span | None:
+        if self._dynamic is None:
+            return None
+        return self._dynamic.locate(c.SHT_GNU_VERSYM, c.DT_VERSYM, "DT_VERSYM")
+
+    @cached_property
+    def _version_names(self) -> dict[int, tuple[str, bool]]:
+        return version_names(self._file, self._dynamic) if self._dynamic else {}
+
+    def _sections(self, first: int, indices: Sequence[int]) -> list[int | str]:
+        sections: list[int | str] = list(map(_SPECIAL_SECTIONS.get, indices, indices))
+        if c.SHN_XINDEX in indices:
+            for position, index in enumerate(indices):
+                if index == c.SHN_XINDEX:
+                    sections[position] = self.extended_section(first + position)
+        return sections
+
+    def extended_section(self, index: int) -> int:
+        """The section of a symbol whose st_shndx is SHN_XINDEX."""
+        table = self._extended_indices
+        section: int = table.unpack(self._file.struct("I"), 4 * index, "SYMTAB_SHNDX")[0]
+        return section
+
+    @cached_property
+    def _extended_indices(self) -> Span:
+        for section in self._file.sections:
+            if section.sh_type == c.SHT_SYMTAB_SHNDX:
+                owner = self._file.section(section.sh_link)
+                if owner.sh_offset == self._entries.offset:
+                    return self._file.stored(section)
+        raise self._entries.error(0, "damaged: extended section indices are used but absent")
+
+    def raw(self) -> Iterator[tuple[Any, ...]]:
+        """(st_name, st_info, st_other, st_shndx, st_value, st_size), for passes over millions."""
+        rows = self._entries.rows(self._layout)
+        return rows if self._file.is_64 else map(self._in_elf64_order, rows)
+
+    def hashed(self, name: str) -> list[Symbol]:
+        """The symbols of that name in the hash table."""
+        table = next(hash_tables(self._file, self._dynamic), None) if self._dynamic else None
+        indices = table.candidates(encode_name(name)) if table else ()
+        symbols = (self[index] for index in indices if index < self._count)
+        return [symbol for symbol in symbols if symbol.name == name]
+
+    def search(self, name: str) -> list[Symbol]:
+        """Every symbol of that name, found in the string table without decoding the others."""
+        raw = encode_name(name)
+        ends = self._strings.peek
+        offsets = {at for at in self._strings.find_all(raw) if ends(at + len(raw), 1) in b"\0@"}
+        if not offsets:
+            return []
+        rows = self._entries.rows(self._file.struct(f"I{self._layout.size - 4}x"))
+        symbols = (self[index] for index, (st_name,) in enumerate(rows) if st_name in offsets)
+        return [symbol for symbol in symbols if symbol.name == name]
+
+
+def split_version(spelling: str) -> tuple[str, str | None, bool | None]:
+    """`api@@V2` is ("api", "V2", True)."""
+    name, _, version = spelling.partition("@")
+    if not name or not version.lstrip("@"):
+        return spelling, None, None
+    return name, version.lstrip("@"), version.startswith("@")
+
+
+def find_symbol(spelling: str, dynamic: SymbolTable, static: SymbolTable) -> Symbol | None:
+    """The best symbol for `name` or `name@version`: defined, of the default version, global."""
+    name, version, must_be_default = split_version(spelling)
+    if not name:
+        return None
+    found = []
+    for lookup in (dynamic.hashed, dynamic.search, static.search):
+        found += [
+            symbol
+            for symbol in lookup(name)
+            if version in (None, symbol.version)
+            and (symbol.is_default_version or not must_be_default)
+        ]
+        if any(symbol.section != "UND" for symbol in found):
+            break
+    return min(
+        found,
+        key=lambda each: (
+            each.section == "UND",
+            each.is_default_version is False,
+            each.bind == "LOCAL",
+        ),
+        default=None,
+    )
+
+
+def table_in(file: ElfFile, section: SectionHeader) -> SymbolTable:
+    is_dynamic = section.sh_type == c.SHT_DYNSYM
+    return SymbolTable(
+        file,
+        ".dynsym" if is_dynamic else ".symtab",
+        file.stored(section),
+        file.stored(file.section(section.sh_link)),
+        DynamicSection(file) if is_dynamic else None,
+    )
+
+
+def static_symbols(file: ElfFile) -> SymbolTable:
+    section = file.section_of_type(c.SHT_SYMTAB)
+    return table_in(file, section) if section else _empty(file, ".symtab")
+
+
+def dynamic_symbols(file: ElfFile) -> SymbolTable:
+    if section := file.section_of_type(c.SHT_DYNSYM):
+        return table_in(file, section)
+    dynamic = DynamicSection(file)
+    if c.DT_SYMTAB not in dynamic.values:
+        return _empty(file, ".dynsym")
+    rest = file.loaded(dynamic.values[c.DT_SYMTAB], None, "DT_SYMTAB")
+    entries = rest.table(0, _dynamic_count(file, dynamic), 24 if file.is_64 else 16, "DT_SYMTAB")
+    return SymbolTable(file, ".dynsym", entries, dynamic.strings, dynamic)
+
+
+def _dynamic_count(file: ElfFile, dynamic: DynamicSection) -> int:
+    """No tag gives the table's length, but the hash tables imply it."""
+    if file.machine == c.EM_MIPS and c.DT_MIPS_SYMTABNO in dynamic.values:
+        return dynamic.values[c.DT_MIPS_SYMTABNO]
+    count = max((table.symbol_count() for table in hash_tables(file, dynamic)), default=0)
+    if count <= 1:
+        # With nothing to export, GNU ld writes a hash table that says nothing of the imports.
+        # It also puts the strings right after the symbols.
+        gap = dynamic.values.get(c.DT_STRTAB, 0) - dynamic.values[c.DT_SYMTAB]
+        count = max(count, gap // (24 if file.is_64 else 16))
+    return count
+
+
+def _empty(file: ElfFile, name: str) -> SymbolTable:
+    nothing = file.span.part(0, 0, name)
+    return SymbolTable(file, name, nothing, nothing)

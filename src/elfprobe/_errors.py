@@ -1,0 +1,43 @@
+"""The exceptions that elfprobe raises. Errors of the file system stay OSError."""
+
+
+class Error(Exception):
+    """The root of every elfprobe exception."""
+
+
+class FormatError(Error):
+    """An input is damaged, of a foreign format, or past a limit.
+
+    `locator` names the image, `offset` counts from its first byte, and `reason` is the cause.
+    """
+
+    def __init__(self, locator: str, reason: str, offset: int | None = None) -> None:
+        super().__init__(locator, reason, offset)
+        self.locator = locator
+        self.reason = reason
+        self.offset = offset
+
+    def __str__(self) -> str:
+        return f"{self.locator}: {cause_of(self)}"
+
+
+class NotFoundError(Error, LookupError):
+    """A member, symbol, library, process or GPU of that name does not exist."""
+
+
+class UnsupportedError(Error):
+    """The request is valid, but not for this CPU, machine or kind of image."""
+
+
+class HookError(Error):
+    """A function cannot be patched or restored safely. Nothing was written."""
+
+
+def cause_of(error: Exception) -> str:
+    """Describe a failure without naming the file, for a row that names it already."""
+    if isinstance(error, FormatError):
+        where = "" if error.offset is None else f" (at offset {error.offset:#x})"
+        return error.reason + where
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error)

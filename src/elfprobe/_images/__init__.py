@@ -1,0 +1,1 @@
+"""The lazy tree of images, and questions about it."""

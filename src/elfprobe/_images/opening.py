@@ -1,0 +1,96 @@
+"""From a path, a locator or bytes to a node of the tree."""
+
+from __future__ import annotations
+
+import os
+
+from elfprobe import _locator
+from elfprobe._bytes import Span, map_file
+from elfprobe._containers import identify
+from elfprobe._containers.entry import Entry
+from elfprobe._elf.file import ElfFile
+from elfprobe._errors import FormatError, NotFoundError
+from elfprobe._images.node import ELF_KINDS, Node
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_BYTES_LOCATOR = "<bytes>"
+
+
+def open_node(source: Source, offset: int | None = None) -> Node:
+    """Open an input, and refuse it at once if it is foreign or its own headers are damaged."""
+    steps = None
+    if isinstance(source, bytes | bytearray | memoryview):
+        node = _root(Span(bytes(source), _BYTES_LOCATOR), None)
+    else:
+        path, steps = _locator.split_file(os.fsdecode(source))
+        if os.path.isdir(path):
+            name = os.path.basename(os.path.abspath(path))
+            node = Node(Entry(name, "directory", None, None, path=path), path)
+        else:
+            node = _root(map_file(path, path), path)
+    if steps is not None:
+        node = _descend(node, steps)
+    if offset is not None:
+        node = _at_offset(node, offset)
+    _require_readable(node)
+    return node
+
+
+def _root(span: Span, path: str | None) -> Node:
+    head = span.peek(0, identify.HEAD_SIZE)
+    kind = identify.kind_of(head)
+    name = os.path.basename(span.locator)
+    entry = Entry(name, kind or "opaque", span.size, span.size, path=path)
+    if kind is None:
+        entry = entry._replace(description=identify.describe(head))
+    return Node(entry, span.locator, source=span)
+
+
+def _require_readable(node: Node) -> None:
+    if node.kind == "opaque" and node.parent is None:
+        raise FormatError(node.locator, identify.refusal(node.entry.description or ""), 0)
+    if node.kind in ELF_KINDS:
+        node.elf().require_whole()
+    elif not node.children() and node.failure:
+        raise node.failure
+
+
+def _descend(node: Node, steps: str) -> Node:
+    if (offset := _locator.parse_offset_step(steps)) is not None and node.kind != "elf":
+        return _at_offset(node, offset)
+    children = {child.locator: child for child in node.children()}
+    for step, rest in _locator.splits(steps):
+        child = children.get(node.locator_of(step)) or children.get(
+            node.locator_of(_locator.unescape(step))
+        )
+        if child is None and (offset := _locator.parse_offset_step(step)) is not None:
+            child = _at_offset(node, offset)
+        if child:
+            return child if rest is None else _descend(child, rest)
+    if not children and node.failure:
+        raise node.failure
+    raise NotFoundError(_no_such_member(node, steps.partition(_locator.SEPARATOR)[0]))
+
+
+def _no_such_member(node: Node, step: str) -> str:
+    from elfprobe._names import near_matches
+
+    steps = [child.locator[len(node.locator_of("")) :] for child in node.children()]
+    same_base_name = [each for each in steps if os.path.basename(each) == step]
+    hint = f"; did you mean {same_base_name[0]}?" if same_base_name else near_matches(step, steps)
+    return f"{node.locator}: holds no image named {step!r}{hint}"
+
+
+def _at_offset(host: Node, offset: int) -> Node:
+    step = _locator.offset_step(offset)
+    locator = host.locator_of(step)
+    span = host.span()
+    if not 0 <= offset < span.size:
+        raise FormatError(host.locator, f"the offset is outside its {span.size:,} bytes", offset)
+    rest = span.image(offset, None, locator)
+    kind = identify.kind_of(rest.peek(0, identify.HEAD_SIZE))
+    if kind not in ELF_KINDS:
+        raise FormatError(host.locator, "no ELF image starts there", offset)
+    size = min(ElfFile(rest).extent(), rest.size)
+    return Node(Entry(step, kind, size, size, offset), locator, host)

@@ -1,0 +1,35 @@
+"""Bounds on the work that a file may ask for. An environment variable raises each."""
+
+import os
+from typing import NamedTuple
+
+from elfprobe._errors import Error, FormatError
+
+
+class Limit(NamedTuple):
+    variable: str
+    default: int
+    subject: str
+
+    @property
+    def value(self) -> int:
+        text = os.environ.get(self.variable)
+        if not text:
+            return self.default
+        if not text.isdecimal():
+            raise Error(f"{self.variable} must be a whole number, not {text!r}")
+        return int(text)
+
+    def enforce(self, amount: int, locator: str, offset: int = 0) -> None:
+        if amount > self.value:
+            raise FormatError(
+                locator,
+                f"{self.subject} is {amount:,}, past the limit of {self.value:,}; "
+                f"set {self.variable} to raise it",
+                offset,
+            )
+
+
+DEPTH = Limit("ELFPROBE_MAX_DEPTH", 16, "the nesting depth")
+UNPACKED = Limit("ELFPROBE_MAX_UNPACKED", 16 << 30, "the unpacked size in bytes")
+ENTRIES = Limit("ELFPROBE_MAX_ENTRIES", 50_000_000, "the number of entries in a table")

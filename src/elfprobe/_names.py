@@ -1,0 +1,70 @@
+"""Names from files: demangling them, selecting them by glob, and showing them safely."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+
+@lru_cache(maxsize=1 << 15)
+def demangle(name: str) -> str:
+    """The source-level form of a C++ or Rust name; any other name unchanged."""
+    # pycxxfilt also reads bare type codes, and would turn a function `f` into `float`.
+    if not name.startswith(("_Z", "_R")) or not name.isascii():
+        return name
+    import pycxxfilt
+
+    try:
+        return pycxxfilt.demangle(name) or name
+    except ValueError:
+        return name
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and bytes that are not UTF-8, so a terminal shows text."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(ord(char)) for char in text)
+
+
+def _escape(code: int) -> str:
+    if code < 0x80 or 0xDC80 <= code <= 0xDCFF:
+        return f"\\x{code & 0xFF:02x}"
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
+
+
+def near_matches(name: str, known: Iterable[str]) -> str:
+    """A sentence ending that suggests similar names, or nothing."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, list(dict.fromkeys(known)), n=4)
+    return f"; did you mean {', '.join(close)}?" if close else ""
+
+
+class NameFilter:
+    """Globs over a whole name, mangled or demangled. Exclusion wins; no inclusion means all."""
+
+    def __init__(self, include: Iterable[str] = (), exclude: Iterable[str] = ()) -> None:
+        self._include = _compile(include)
+        self._exclude = _compile(exclude)
+
+    def __bool__(self) -> bool:
+        return bool(self._include or self._exclude)
+
+    def accepts(self, name: str) -> bool:
+        if self._exclude and _matches(self._exclude, name):
+            return False
+        return not self._include or _matches(self._include, name)
+
+
+def _compile(globs: Iterable[str]) -> re.Pattern[str] | None:
+    from fnmatch import translate
+
+    # A pasted name such as `operator[](int*)` must match itself, so try each glob literally too.
+    choices = [f"{translate(glob)}|{re.escape(glob)}\\Z" for glob in globs]
+    return re.compile("|".join(choices)) if choices else None
+
+
+def _matches(pattern: re.Pattern[str], name: str) -> bool:
+    return bool(pattern.match(name) or pattern.match(demangle(name)))

@@ -1,0 +1,97 @@
+"""Aligned text tables that stream, and the formats of their cells."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice
+
+from elfprobe._names import printable
+
+_ROWS_MEASURED = 2000
+_SHORTEST_NAME = 24
+_PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
+UNKNOWN = "-"
+
+
+def table(headings: str, rows: Iterable[Sequence[str]], width: int | None = None) -> Iterator[str]:
+    """Lay out rows under headings such as `NAME >SIZE`, where `>` aligns a column right.
+
+    Widths come from the first rows, so that output starts at once and memory stays flat.
+    With a `width`, the last column is shortened to fit.
+    """
+    titles = [heading.lstrip(">").replace("_", " ") for heading in headings.split()]
+    rows = iter(rows)
+    first = [titles, *islice(rows, _ROWS_MEASURED)]
+    sizes = [max(len(printable(row[column])) for row in first) for column in range(len(titles))]
+    fields = [
+        f"%{size}s" if heading.startswith(">") else f"%-{size}s"
+        for heading, size in zip(headings.split(), sizes, strict=True)
+    ]
+    ends_with_text = fields[-1].startswith("%-")
+    if ends_with_text:
+        fields[-1] = "%s"
+    layout = "  ".join(fields)
+    room = max(width - sum(sizes[:-1]) - 2 * len(sizes[:-1]), _SHORTEST_NAME) if width else 0
+    for row in chain(first, rows):
+        if room and ends_with_text:
+            row = (*row[:-1], shorten(printable(row[-1]), room))
+        line = layout % tuple(row)
+        if not _is_plain(line):
+            line = layout % tuple(map(printable, row))
+        yield line.rstrip()
+
+
+def _is_plain(line: str) -> bool:
+    # Deleting bytes by table is several times faster than str.isprintable on long names.
+    return line.isascii() and not line.encode().translate(None, _PRINTABLE_ASCII)
+
+
+def shorten(name: str, room: int) -> str:
+    """Fit a name, giving up first what says least: return type, parameters, deep templates."""
+    if len(name) <= room:
+        return name
+    name = name.replace("(anonymous namespace)::", "").removeprefix("void ")
+    for depth in (3, 2, 1, 0):
+        if len(name) <= room:
+            return name
+        name = _fold_brackets(name, depth)
+    return name if len(name) <= room else name[: room - 1] + "…"
+
+
+def _fold_brackets(name: str, deepest: int) -> str:
+    kept = []
+    nesting: list[str] = []
+    hidden_from = None
+    for piece in re.split(r"([<>()])", name):
+        if piece in (">", ")") and nesting:
+            nesting.pop()
+            if hidden_from == len(nesting):
+                hidden_from = None
+        if hidden_from is None:
+            kept.append(piece)
+        if piece in ("<", "("):
+            if hidden_from is None and (len(nesting) >= deepest or (piece == "(" and not nesting)):
+                hidden_from = len(nesting)
+                kept.append("…")
+            nesting.append(piece)
+    return "".join(kept)
+
+
+@lru_cache(maxsize=4096)
+def number(value: int | None) -> str:
+    return UNKNOWN if value is None else str(value)
+
+
+def byte_size(value: int | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if abs(value) < 1024:
+        return f"{value} B"
+    power = min((abs(value).bit_length() - 1) // 10, 4)
+    return f"{value / 1024**power:.1f} {'KMGT'[power - 1]}iB"
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"

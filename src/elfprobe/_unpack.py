@@ -1,0 +1,195 @@
+"""Decompression with bounded memory: large results go to an unnamed temporary file."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from elfprobe._bytes import Span
+from elfprobe._limits import UNPACKED
+
+Codec = Literal["stored", "deflate", "zlib", "bzip2", "xz", "zip-lzma", "zstd", "lz4"]
+
+_LARGEST_IN_MEMORY = 64 << 20
+_CHUNK = 1 << 20
+_LZ4_BEST_RATIO = 255
+
+
+def unpack(packed: Span, codec: Codec, size: int | None, crc: int | None = None) -> Span:
+    """Decompress `packed`, checking the result against the `size` and `crc` that were promised."""
+    if size is not None:
+        UNPACKED.enforce(size, packed.locator, packed.offset)
+    with _decoding(packed, codec):
+        if codec == "lz4":
+            return Span(_lz4_block(packed, size or 0), packed.locator)
+        if codec == "zstd" and size and size <= _LARGEST_IN_MEMORY and crc is None:
+            whole = _zstd_frame(packed, size)
+            if whole is not None:
+                return Span(whole, packed.locator)
+    chunks = _checked(packed, stream(packed, codec), size, crc)
+    return Span(_collect(chunks), packed.locator)
+
+
+class Scratch:
+    """One thread's buffer for images that are read once. It saves a page fault every 4 KiB."""
+
+    def __init__(self) -> None:
+        self._buffer = mmap.mmap(-1, _LARGEST_IN_MEMORY, flags=mmap.MAP_PRIVATE)
+
+    def unpack_zstd(self, packed: Span, size: int) -> Span:
+        """The result is valid until the next call."""
+        import zstandard
+
+        if size >= len(self._buffer):
+            return unpack(packed, "zstd", size)
+        UNPACKED.enforce(size, packed.locator, packed.offset)
+        with _decoding(packed, "zstd"):
+            reader = zstandard.ZstdDecompressor().stream_reader(packed.view())
+            if reader.readinto(memoryview(self._buffer)[: size + 1]) != size:
+                return unpack(packed, "zstd", size)  # which says what is wrong
+        return Span(self._buffer, packed.locator).part(0, size, "the image")
+
+
+def head(packed: Span, codec: Codec, count: int) -> bytes:
+    """The first `count` bytes, or all if there are fewer, decoding as little as possible."""
+    found = b""
+    for chunk in stream(packed, codec, count):
+        found += chunk
+        if len(found) >= count:
+            break
+    return found[:count]
+
+
+def stream(packed: Span, codec: Codec, chunk_size: int = _CHUNK) -> Iterator[bytes]:
+    """Decompress in pieces of at most `chunk_size` bytes."""
+    with _decoding(packed, codec):
+        if codec == "stored":
+            yield from _pieces(packed, chunk_size)
+        elif codec == "zstd":
+            import zstandard
+
+            reader = zstandard.ZstdDecompressor().stream_reader(
+                packed.view(), read_across_frames=True
+            )
+            yield from iter(lambda: reader.read(chunk_size), b"")
+        else:
+            yield from _standard_library_stream(packed, codec, chunk_size)
+
+
+def _pieces(packed: Span, size: int) -> Iterator[bytes]:
+    for offset in range(0, packed.size, size):
+        yield packed.peek(offset, size)
+        if size == _CHUNK and offset + size < packed.size:
+            packed.evict(offset, size)
+
+
+def _standard_library_stream(packed: Span, codec: Codec, chunk_size: int) -> Iterator[bytes]:
+    decoder: Any
+    if codec in ("deflate", "zlib"):
+        import zlib
+
+        decoder = zlib.decompressobj(-15 if codec == "deflate" else 15)
+    elif codec == "bzip2":
+        import bz2
+
+        decoder = bz2.BZ2Decompressor()
+    else:
+        import lzma
+
+        decoder = lzma.LZMADecompressor(memlimit=512 << 20)
+        if codec == "zip-lzma":
+            # Zip keeps the five property bytes of a .lzma header, and leaves its size field out.
+            decoder.decompress(packed.read(4, 5, "the LZMA header") + b"\xff" * 8)
+            packed = packed.part(9, None, "the LZMA stream")
+
+    for piece in _pieces(packed, max(chunk_size, 1024)):
+        while chunk := decoder.decompress(piece, chunk_size):
+            yield chunk
+            if decoder.eof:
+                break
+            # zlib hands back the input that it has not used; bz2 and lzma keep it.
+            piece = getattr(decoder, "unconsumed_tail", b"")
+        if decoder.eof:
+            return
+
+
+@contextmanager
+def _decoding(packed: Span, codec: Codec) -> Iterator[None]:
+    """Turn each library's own exception into a FormatError."""
+    try:
+        yield
+    except Exception as error:
+        library = type(error).__module__.lstrip("_").partition(".")[0]
+        if library in ("zlib", "lzma", "zstd", "zstandard", "block", "lz4") or (
+            codec == "bzip2" and isinstance(error, OSError)
+        ):
+            raise packed.error(0, f"damaged {codec} data: {error}") from None
+        raise
+
+
+def _zstd_frame(packed: Span, size: int) -> bytes | None:
+    """Decode in one call, which is faster, if a single frame promises exactly `size` bytes."""
+    import zstandard
+
+    if zstandard.frame_content_size(packed.peek(0, 18)) != size:
+        return None
+    return zstandard.ZstdDecompressor().decompress(packed.view())
+
+
+def _lz4_block(packed: Span, size: int) -> bytes:
+    import lz4.block
+
+    if size > min(packed.size * _LZ4_BEST_RATIO, 0x7E000000):
+        raise packed.error(0, f"damaged lz4 data: {packed.size:,} bytes cannot hold {size:,}")
+    data: bytes = lz4.block.decompress(packed.view(), uncompressed_size=size)
+    if len(data) != size:
+        raise packed.error(0, f"damaged: unpacks to {len(data):,} bytes, not {size:,}")
+    return data
+
+
+def _checked(
+    packed: Span, chunks: Iterator[bytes], size: int | None, crc: int | None
+) -> Iterator[bytes]:
+    from zlib import crc32
+
+    total = checksum = 0
+    for chunk in chunks:
+        total += len(chunk)
+        if size is None:
+            UNPACKED.enforce(total, packed.locator, packed.offset)
+        elif total > size:
+            raise packed.error(0, f"damaged: unpacks to more than its stated {size:,} bytes")
+        if crc is not None:
+            checksum = crc32(chunk, checksum)
+        yield chunk
+    if size is not None and total != size:
+        raise packed.error(0, f"truncated or damaged: unpacks to {total:,} bytes, not {size:,}")
+    if crc is not None and checksum != crc:
+        raise packed.error(0, "damaged: the CRC-32 does not match")
+
+
+def _collect(chunks: Iterator[bytes]) -> bytes | mmap.mmap:
+    held: list[bytes] = []
+    total = 0
+    for chunk in chunks:
+        held.append(chunk)
+        total += len(chunk)
+        if total > _LARGEST_IN_MEMORY:
+            break
+    else:
+        return b"".join(held)
+
+    import tempfile
+
+    try:
+        with tempfile.TemporaryFile() as spool:
+            spool.writelines(held)
+            held.clear()
+            spool.writelines(chunks)
+            spool.flush()
+            return mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        advice = f"{error.strerror} while unpacking to {tempfile.gettempdir()}; set TMPDIR"
+        raise OSError(error.errno, advice) from None

@@ -1,0 +1,86 @@
+"""What the tests share: outside tools, fixtures, and a way to run the command line."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+CUDA = FIXTURES / "cuda/built"
+WHEEL = ROOT / "examples/sample_kernels-1.0-py3-none-linux_x86_64.whl"
+ELFPROBE = [sys.executable, "-m", "elfprobe"]
+
+
+def missing(what):
+    """Skip the test, or fail it where every tool is supposed to be installed."""
+    if os.environ.get("ELFPROBE_REQUIRE_TOOLS"):
+        pytest.fail(f"{what} is missing", pytrace=False)
+    pytest.skip(f"{what} is missing")
+
+
+def tool(name):
+    nvidia = Path(sysconfig.get_path("platlib"), "nvidia/cu13/bin")
+    return shutil.which(name, path=f"{nvidia}:{os.environ['PATH']}") or missing(name)
+
+
+def run(name, *arguments, **options):
+    """Run an outside tool, and return what it printed."""
+    done = subprocess.run(
+        [tool(str(name)), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        env=os.environ | {"LC_ALL": "C", "DEBUGINFOD_URLS": ""},
+        **options,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def cli(*arguments, status=0, timeout=120, **options):
+    done = subprocess.run(
+        [*ELFPROBE, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def cli_json(command, *arguments, **options):
+    document = json.loads(cli(command, "--json", *arguments, **options).stdout)
+    assert document["schema"] == 1
+    return document
+
+
+def sample(name):
+    """A real wheel or library that `make tools` has fetched."""
+    from support import samples
+
+    return samples.find(name) or missing(f"the sample {name} (see `make tools`)")
+
+
+class Builder:
+    """Builds the targets of a fixture folder's Makefile on demand, in a scratch copy."""
+
+    def __init__(self, name, scratch):
+        self.folder = scratch / name
+        shutil.copytree(FIXTURES / name, self.folder)
+
+    def __call__(self, target):
+        if not (self.folder / target).exists():
+            for line in run("make", "-sn", target, cwd=self.folder).splitlines():
+                for command in line.split(" && "):
+                    if (program := command.split()[0]) not in ("for", "cd"):
+                        tool(program)
+            run("make", "-s", target, cwd=self.folder)
+        return self.folder / target

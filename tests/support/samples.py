@@ -1,0 +1,41 @@
+"""Fetches the real GPU wheels that tests and benchmarks read. They are data: none is installed."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+FOLDER = Path(__file__).parents[2] / "build/samples"
+WHEELS = {
+    "torchvision": "0.29.1",
+    "torch": "2.14.1",
+}
+FOR_TESTS = ["torchvision"]
+
+
+def find(name):
+    return next(FOLDER.glob(f"{name.replace('-', '_')}-{WHEELS[name]}-*.whl"), None)
+
+
+def fetch(name):
+    if not find(name):
+        platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in (27, 28)]
+        options = ["-q", "--no-deps", "--python-version=3.11", *platforms, "-d", FOLDER]
+        pin = f"{name}=={WHEELS[name]}"
+        subprocess.run([sys.executable, "-m", "pip", "download", *options, pin], check=True)
+    return find(name)
+
+
+def member(name, base_name):
+    """A library of a fetched wheel, as a file of its own."""
+    path = FOLDER / base_name
+    if not path.exists():
+        with zipfile.ZipFile(fetch(name)) as wheel:
+            (inner,) = (each for each in wheel.namelist() if Path(each).name == base_name)
+            Path(wheel.extract(inner, FOLDER / "unpacking")).rename(path)
+    return path
+
+
+if __name__ == "__main__":
+    for wheel_name in FOR_TESTS:
+        fetch(wheel_name)
