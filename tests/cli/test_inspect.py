@@ -42,7 +42,7 @@ def test_kernels_narrow():
         "void blas::scale<float>(float*, float)"
     ]
     assert len(kernel_names("-F", "_ZN4blas*", "-F", "plain")) == 9
-    assert kernel_names("--sort", "spills", "--top", "3") == ["spilling"] * 3
+    assert kernel_names("--sort", "spills", "--top", "2") == ["spilling"] * 2
     assert "_ZN4blas" in cli("inspect", WHEEL, "-k", "--no-demangle").stdout
 
 

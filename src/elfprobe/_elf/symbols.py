@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, overload
 
@@ -16,9 +17,8 @@ from elfprobe._elf.file import ElfFile, SectionHeader
 from elfprobe._elf.hashes import hash_tables
 from elfprobe._elf.versions import version_names
 
-_BATCH = 2048
+_BATCH = 512
 _SPECIAL_SECTIONS = {c.SHN_UNDEF: "UND", c.SHN_ABS: "ABS", c.SHN_COMMON: "COM"}
-_UNVERSIONED = (None, None)
 
 
 class Symbol(NamedTuple):
@@ -71,18 +71,16 @@ class SymbolTable(Sequence[Symbol]):
         return next(self._decode(chosen, 1))
 
     def __iter__(self) -> Iterator[Symbol]:
-        for first in range(0, self._count, _BATCH):
-            yield from self._decode(first, min(_BATCH, self._count - first))
+        firsts = range(0, self._count, _BATCH)
+        return chain.from_iterable(self._decode(at, min(_BATCH, self._count - at)) for at in firsts)
 
     def _decode(self, first: int, count: int) -> Iterator[Symbol]:
         # Working on whole columns keeps the per-symbol steps inside the interpreter's C loops.
         size = self._layout.size
         batch = self._entries.part(first * size, count * size, self._name)
-        st_name, st_info, st_other, st_shndx, st_value, st_size = self._in_elf64_order(
-            tuple(zip(*batch.rows(self._layout), strict=True))
-        )
+        st_name, st_info, st_other, st_shndx, st_value, st_size = self._columns(batch)
         names = self.names_at(st_name)
-        versions, defaults = zip(*self._versions(first, names), strict=True)
+        versions, defaults = self._versions(first, names)
         columns = (
             range(first, first + count),
             names,
@@ -98,6 +96,14 @@ class SymbolTable(Sequence[Symbol]):
         )
         return map(tuple.__new__, repeat(Symbol), zip(*columns, strict=False))
 
+    def _columns(self, batch: Span) -> tuple[Sequence[int], ...]:
+        if not (self._file.is_64 and self._file.is_little_endian and sys.byteorder == "little"):
+            return self._in_elf64_order(tuple(zip(*batch.rows(self._layout), strict=True)))
+        data = batch.view()
+        halves, words, doubles = data.cast("H"), data.cast("I"), data.cast("Q")
+        views = words[::6], data[4::24], data[5::24], halves[3::12], doubles[1::3], doubles[2::3]
+        return tuple(view.tolist() for view in views)
+
     def _in_elf64_order(self, fields: tuple[Any, ...]) -> tuple[Any, ...]:
         return fields if self._file.is_64 else itemgetter(0, 3, 4, 5, 1, 2)(fields)
 
@@ -112,19 +118,19 @@ class SymbolTable(Sequence[Symbol]):
             for offset in offsets
         ]
 
-    def _versions(self, first: int, names: list[str]) -> list[tuple[str | None, bool | None]]:
-        """Each symbol's version. A version that is spelled in a name is cut out of `names`."""
+    def _versions(self, first: int, names: list[str]) -> tuple[Sequence[Any], ...]:
+        """The two version columns. A version that is spelled in a name is cut out of `names`."""
         if self._version_indices:
             batch = self._version_indices.part(2 * first, 2 * len(names), "the version table")
-            known = self._version_names
-            return [
-                known.get(index, _UNVERSIONED) for (index,) in batch.rows(self._file.struct("H"))
-            ]
-        versions: list[tuple[str | None, bool | None]] = [_UNVERSIONED] * len(names)
-        for position in [position for position, name in enumerate(names) if "@" in name]:
-            names[position], version, is_default = split_version(names[position])
-            versions[position] = (version, is_default)
-        return versions
+            indices = batch.rows(self._file.struct("H"))
+            pairs = [self._version_names.get(index, (None, None)) for (index,) in indices]
+            return tuple(zip(*pairs, strict=True))
+        versions: list[str | None] = [None] * len(names)
+        defaults: list[bool | None] = [None] * len(names)
+        if "@" in "".join(names):
+            for at, name in enumerate(names):
+                names[at], versions[at], defaults[at] = split_version(name)
+        return versions, defaults
 
     @cached_property
     def _version_indices(self) -> Span | None:

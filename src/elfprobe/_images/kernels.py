@@ -13,7 +13,7 @@ from elfprobe._devices import cubin, targets
 from elfprobe._devices.kernel import Kernel
 from elfprobe._elf.file import ElfFile
 from elfprobe._errors import FormatError
-from elfprobe._images.node import Node
+from elfprobe._images.node import FOLDER_KINDS, Node
 from elfprobe._unpack import Scratch
 
 _READERS = {"cubin": cubin.kernels}
@@ -41,6 +41,9 @@ def kernels_by_image(
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
     try:
         for node in nodes:
+            # Waiting images hold their file open: let the last file go before starting another.
+            while pending and node.parent and node.parent.kind in FOLDER_KINDS:
+                yield finish_oldest()
             if node.failure:
                 on_damage(node)
             elif has_kernels(node) and (not archs or targets.selects(archs, node.arch)):

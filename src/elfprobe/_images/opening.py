@@ -57,8 +57,6 @@ def _require_readable(node: Node) -> None:
 
 
 def _descend(node: Node, steps: str) -> Node:
-    if (offset := _locator.parse_offset_step(steps)) is not None and node.kind != "elf":
-        return _at_offset(node, offset)
     children = {child.locator: child for child in node.children()}
     for step, rest in _locator.splits(steps):
         child = children.get(node.locator_of(step)) or children.get(
