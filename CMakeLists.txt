@@ -13,3 +13,4 @@ function(add_native_library name)
 endfunction()
 
 add_native_library(cubin native/cubin/kernels.c)
+add_native_library(strings native/strings/gather.c)

@@ -1,5 +1,7 @@
 """Listing device code and reading symbols, on the torch wheel."""
 
+from collections import Counter
+
 from harness import ELFPROBE, bound, output, python, ratio, side_by_side, tool
 
 import samples  # isort: skip
@@ -70,3 +72,41 @@ def bench_one_symbol():
         rounds=21,
     )
     ratio("start and one has_symbol", ours.seconds, "pyelftools", theirs.seconds, 1 / 2)
+
+
+def bench_check():
+    listing, *checks = side_by_side(
+        [ELFPROBE, "inspect", cuda_library()],
+        [ELFPROBE, "check", cuda_library(), "--arch", "sm_120"],
+        [
+            "sh",
+            "-c",
+            '"$@"; [ $? = 1 ]',
+            "-",
+            ELFPROBE,
+            "check",
+            cuda_library(),
+            "--arch",
+            "sm_110",
+        ],
+        rounds=9,
+    )
+    for verdict, check in zip(("native", "none"), checks, strict=True):
+        ratio(f"check ({verdict})", check.seconds, "the listing", listing.seconds, 1.5)
+
+
+def bench_size_by_kernel():
+    ours, theirs = side_by_side(
+        [ELFPROBE, "inspect", "--size", "--by", "kernel", cuda_library()],
+        [tool("cubloaty"), cuda_library()],
+        rounds=1,
+    )
+    ratio("size by kernel", ours.seconds, "cubloaty", theirs.seconds, 0.25)
+
+
+def bench_hidden_images():
+    library = elfprobe.open(samples.member("nvidia-cublas", "libcublasLt.so.13"))
+    announced = {"fatbin": 2782, "cubin": 0}
+    found = Counter(image.kind for image in library.children()) - Counter(announced)
+    bound("fatbins of libcublasLt not found", abs(383 - found["fatbin"]), 0, "images")
+    bound("bare cubins of libcublasLt not found", abs(393 - found["cubin"]), 0, "images")

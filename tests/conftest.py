@@ -14,5 +14,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
+def amd_case(tmp_path_factory):
+    return Builder("amd", tmp_path_factory.mktemp("fixtures"))
+
+
+@pytest.fixture(scope="session")
 def elf_case(tmp_path_factory):
     return Builder("elf", tmp_path_factory.mktemp("fixtures"))

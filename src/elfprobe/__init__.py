@@ -6,6 +6,7 @@ from elfprobe._errors import Error, FormatError, HookError, NotFoundError, Unsup
 
 if TYPE_CHECKING:
     from elfprobe._elf.view import Elf
+    from elfprobe._images.diff import diff
     from elfprobe._images.image import Image, open
 
 __version__ = "0.1.0"
@@ -18,6 +19,7 @@ __all__ = [
     "Image",
     "NotFoundError",
     "UnsupportedError",
+    "diff",
     "open",
 ]
 
@@ -25,6 +27,7 @@ __all__ = [
 _HOMES = {
     "Elf": "_elf.view",
     "Image": "_images.image",
+    "diff": "_images.diff",
     "open": "_images.image",
 }
 

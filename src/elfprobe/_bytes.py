@@ -92,11 +92,11 @@ class Span:
         found = self.buffer.find(needle, self.start + offset, self.start + end)
         return found if found < 0 else found - self.start
 
-    def find_all(self, needle: bytes) -> Iterator[int]:
-        found = self.find(needle)
+    def find_all(self, needle: bytes, offset: int = 0, end: int | None = None) -> Iterator[int]:
+        found = self.find(needle, offset, end)
         while found >= 0:
             yield found
-            found = self.find(needle, found + 1)
+            found = self.find(needle, found + 1, end)
 
     def skip_zeros(self, offset: int) -> int:
         """The first offset from `offset` on that is not padding."""

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+ELLIPSIS = "…"
+
 
 @lru_cache(maxsize=1 << 15)
 def demangle(name: str) -> str:
@@ -19,6 +21,33 @@ def demangle(name: str) -> str:
         return pycxxfilt.demangle(name) or name
     except ValueError:
         return name
+
+
+def template_of(name: str) -> str:
+    """What the instances of one template share: `at::reduce<…>`."""
+    folded = fold_brackets(demangle(name).replace("(anonymous namespace)::", ""), 0)
+    return folded.removesuffix(f"({ELLIPSIS})").rpartition(" ")[2]
+
+
+def fold_brackets(name: str, deepest: int) -> str:
+    """Hide a demangled name's parameters, and its template arguments below a depth."""
+    kept = []
+    nesting: list[str] = []
+    hidden_from = None
+    for piece in re.split(r"([<>()])", name):
+        # Inside parentheses, < and > may be operators.
+        if nesting and nesting[-1] + piece in ("<>", "()"):
+            nesting.pop()
+            if hidden_from == len(nesting):
+                hidden_from = None
+        if hidden_from is None:
+            kept.append(piece)
+        if piece == "(" or (piece == "<" and nesting[-1:] != ["("]):
+            if hidden_from is None and (piece == "(" or len(nesting) >= deepest):
+                hidden_from = len(nesting)
+                kept.append(ELLIPSIS)
+            nesting.append(piece)
+    return "".join(kept)
 
 
 def printable(text: str) -> str:
@@ -38,7 +67,8 @@ def near_matches(name: str, known: Iterable[str]) -> str:
     """A sentence ending that suggests similar names, or nothing."""
     from difflib import get_close_matches
 
-    close = get_close_matches(name, list(dict.fromkeys(known)), n=4)
+    spellings = {each.lower(): each for each in known}
+    close = [spellings[each] for each in get_close_matches(name.lower(), spellings, n=4)]
     return f"; did you mean {', '.join(close)}?" if close else ""
 
 

@@ -15,6 +15,7 @@ Codec = Literal["stored", "deflate", "zlib", "bzip2", "xz", "zip-lzma", "zstd", 
 _LARGEST_IN_MEMORY = 64 << 20
 _CHUNK = 1 << 20
 _LZ4_BEST_RATIO = 255
+_ZSTD_RLE, _ZSTD_RESERVED, _ZSTD_LARGEST_BLOCK = 1, 3, 1 << 17
 
 
 def unpack(packed: Span, codec: Codec, size: int | None, crc: int | None = None) -> Span:
@@ -78,6 +79,48 @@ def stream(packed: Span, codec: Codec, chunk_size: int = _CHUNK) -> Iterator[byt
             yield from _standard_library_stream(packed, codec, chunk_size)
 
 
+def stream_size(rest: Span, codec: Codec) -> int:
+    """The stored size of the zstd frame or zlib stream at the start of `rest`."""
+    if codec == "zlib":
+        return _zlib_stream_size(rest)
+    # RFC 8878: the descriptor gives the header's size, and each block states its own.
+    descriptor = rest.read(4, 1, "a zstd frame")[0]
+    is_single_segment = descriptor >> 5 & 1
+    offset = 6 - is_single_segment + (0, 1, 2, 4)[descriptor & 3]
+    offset += (is_single_segment, 2, 4, 8)[descriptor >> 6]
+    while True:
+        header = int.from_bytes(rest.read(offset, 3, "a zstd block"), "little")
+        is_last, kind, size = header & 1, header >> 1 & 3, header >> 3
+        if kind == _ZSTD_RESERVED or size > _ZSTD_LARGEST_BLOCK or not header:
+            raise rest.error(offset, "damaged zstd data: not a block")
+        offset += 3 + (1 if kind == _ZSTD_RLE else size)
+        if is_last:
+            return offset + (descriptor & 4)  # that bit announces a four-byte checksum
+
+
+def zstd_content_size(packed: Span) -> int | None:
+    import zstandard
+
+    with _decoding(packed, "zstd"):
+        size = zstandard.frame_content_size(packed.peek(0, 18))
+    return size if size >= 0 else None
+
+
+def _zlib_stream_size(rest: Span) -> int:
+    import zlib
+
+    decoder = zlib.decompressobj()
+    used = unpacked = 0
+    with _decoding(rest, "zlib"):
+        for piece in _pieces(rest, 4096):
+            used += len(piece)
+            unpacked += len(decoder.decompress(piece))
+            UNPACKED.enforce(unpacked, rest.locator, rest.offset)
+            if decoder.eof:
+                return used - len(decoder.unused_data)
+    raise rest.error(used, "truncated: the zlib stream does not end")
+
+
 def _pieces(packed: Span, size: int) -> Iterator[bytes]:
     for offset in range(0, packed.size, size):
         yield packed.peek(offset, size)
@@ -133,7 +176,7 @@ def _zstd_frame(packed: Span, size: int) -> bytes | None:
     """Decode in one call, which is faster, if a single frame promises exactly `size` bytes."""
     import zstandard
 
-    if zstandard.frame_content_size(packed.peek(0, 18)) != size:
+    if zstd_content_size(packed) != size:
         return None
     return zstandard.ZstdDecompressor().decompress(packed.view())
 

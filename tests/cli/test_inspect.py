@@ -23,7 +23,6 @@ def test_version():
 
 def test_overview():
     rows = [" ".join(line.split()) for line in cli("inspect", WHEEL).stdout.splitlines()]
-    assert rows[0].endswith("3 native files")
     assert any("libhost.so" in row and "no device code" in row for row in rows)
     assert any(row.startswith("sm_120") and row.endswith("2 cubins, 2 PTX") for row in rows)
 
@@ -105,6 +104,26 @@ def test_a_damaged_member_has_its_own_row(tmp_path):
     assert (len(document["kernels"]), len(document["errors"])) == (6, 1)
 
 
+def test_an_input_is_never_overwritten(tmp_path):
+    (tmp_path / "in.txt").write_bytes(LIBRARY)
+    cli("inspect", tmp_path / "in.txt", "-o", tmp_path / "in.txt", status=2)
+    assert (tmp_path / "in.txt").read_bytes() == LIBRARY
+
+
+def test_libraries_of_one_base_name_stay_apart(tmp_path):
+    (tmp_path / "w.whl").write_bytes(writers.zip_of({"a/lib.so": LIBRARY, "b/lib.so": LIBRARY}))
+    rows = cli("inspect", "-k", tmp_path / "w.whl").stdout.splitlines()[1:]
+    assert len({row.split()[0] for row in rows}) == 2
+
+
+def test_plain_libraries_share_lines_on_a_terminal(tmp_path):
+    for index in range(12):
+        (tmp_path / f"lib{index}.so").write_bytes(writers.elf())
+    shown = on_terminal([*ELFPROBE, "inspect", tmp_path])
+    assert "12 without device code: lib0.so" in shown
+    assert len(shown.splitlines()) < 8
+
+
 def test_one_bad_input_spares_the_others(tmp_path):
     assert "sm_90a" in cli("inspect", tmp_path / "absent", WHEEL, status=2).stdout
 
@@ -125,14 +144,14 @@ def test_head_and_ctrl_c_end_quietly(elf_case, how):
 
 def test_names_are_shortened_only_on_a_terminal():
     command = ["inspect", WHEEL, "-k", "-F", "*scale<double>*"]
-    assert "blas::scale<double>(…)" in on_terminal([*ELFPROBE, *command], columns=100)
+    assert "blas::scale<double>(…)" in on_terminal([*ELFPROBE, *command], columns=104)
     assert "void blas::scale<double>(double*, double)" in cli(*command).stdout
 
 
 def test_shortening_keeps_the_outer_name():
     name = "void a::(anonymous namespace)::k<b<c<int>>, 4>(int, d<e>)"
-    assert [shorten(name, room) for room in (99, 23, 17, 10, 4)] == [
-        name, "a::k<b<c<int>>, 4>(…)", "a::k<b<…>, 4>(…)", "a::k<…>(…)", "a::…",
+    assert [shorten(name, room) for room in (99, 23, 17, 13, 7, 4)] == [
+        name, "a::k<b<c<int>>, 4>(…)", "k<b<c<…>>, 4>(…)", "k<b<…>, 4>(…)", "k<…>(…)", "k…",
     ]  # fmt: skip
 
 

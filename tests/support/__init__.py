@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
 CUDA = FIXTURES / "cuda/built"
+SPU = FIXTURES / "spu"
 WHEEL = ROOT / "examples/sample_kernels-1.0-py3-none-linux_x86_64.whl"
 ELFPROBE = [sys.executable, "-m", "elfprobe"]
 

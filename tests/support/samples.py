@@ -9,8 +9,10 @@ FOLDER = Path(__file__).parents[2] / "build/samples"
 WHEELS = {
     "torchvision": "0.29.1",
     "torch": "2.14.1",
+    "jax-rocm7-plugin": "0.10.2",
+    "nvidia-cublas": "13.1.1.3",
 }
-FOR_TESTS = ["torchvision"]
+FOR_TESTS = ["torchvision", "jax-rocm7-plugin"]
 
 
 def find(name):

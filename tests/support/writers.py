@@ -44,3 +44,26 @@ def flipped(data, offset, count=8):
         + bytes(byte ^ 0xFF for byte in data[offset : offset + count])
         + data[offset + count :]
     )
+
+
+def fatbin(*entries):
+    """A container of ("cubin" | "ptx" | "lto", "90a"[, PTX version]) entries."""
+    from support import CUDA
+
+    body = b""
+    for kind, arch, *version in entries:
+        major, minor = version[0] if version else (9, 0)
+        payload = b".entry from_ptx()\0\0\0\0\0\0\0"
+        if kind == "cubin":
+            payload = (CUDA / "sm_90a.cubin").read_bytes()
+        flags = 0x11 | {"a": 0x100000, "f": 0x200000}.get(arch[-1], 0)
+        code, number = {"ptx": 1, "cubin": 2, "lto": 8}[kind], int(arch.rstrip("af"))
+        body += struct.pack(
+            "<HHIQ8xHHI8xQ16x", code, 0x101, 64, len(payload), minor, major, number, flags
+        )
+        body += payload
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+
+
+def library(*containers):
+    return elf([(".nv_fatbin", 1, b"".join(containers))], e_type=3)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from elfprobe._cli import options
 from elfprobe._cli.inputs import Inputs
-from elfprobe._cli.views import ElfTableView, KernelView, LibraryView, View
+from elfprobe._cli.views import ElfTableView, KernelView, LibraryView, SizeView, View
 from elfprobe._report.json import document
 
 EXAMPLE = "elfprobe inspect torch.whl -k --arch sm_90 --sort spills --top 10"
@@ -23,10 +23,15 @@ _ELF_TABLES = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "inputs", nargs="+", metavar="INPUT", help="a directory, wheel, library, image or locator"
-    )
+    options.add_inputs(parser)
     parser.add_argument("-k", "--kernels", action="store_true", help="list every GPU kernel")
+    parser.add_argument("--size", action="store_true", help="show where the bytes go")
+    parser.add_argument(
+        "--by",
+        metavar="KEYS",
+        help="group sizes by some of library, section, arch, kind, template and kernel "
+        "(default: library,arch); implies --size",
+    )
     for name, flag in _ELF_TABLES.items():
         subject = "dynamic entries" if name == "dynamic" else name
         parser.add_argument(flag, f"--{name}", action="store_true", help=f"list the ELF {subject}")
@@ -36,23 +41,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sort",
         metavar="KEY",
         help="order by name, or largest first by size; kernels also by "
-        "registers, stack, shared, constant, threads or spills",
+        "registers, stack, shared, constant, threads or spills; sizes by unpacked or duplicates",
     )
     parser.add_argument(
         "--top", type=options.count, metavar="N", help="only the first N rows; implies --sort size"
     )
     options.add_demangle(parser)
-    options.add_output(parser, ".json", ".txt")
-    parser.add_argument(
-        "-v", "--verbose", action="store_true", help="show every image's locator, and whole names"
-    )
+    options.add_output(parser, ".json", ".txt", ".html")
+    options.add_verbose(parser, "show every image's locator, and whole names")
 
 
 def run(args: argparse.Namespace) -> int:
+    options.spare_inputs(args.outputs, args.inputs)
     inputs = Inputs(args.inputs)
     views: list[View] = [
         ElfTableView(args, inputs, name) for name in _ELF_TABLES if getattr(args, name)
     ]
+    if args.size or args.by:
+        views.append(SizeView(args, inputs))
     if args.kernels or (not views and (args.include or args.exclude)):
         views.insert(0, KernelView(args, inputs))
     views = views or [LibraryView(args, inputs)]
@@ -65,5 +71,9 @@ def run(args: argparse.Namespace) -> int:
     def json() -> Iterator[str]:
         return document({view.key: view.rows() for view in views} | {"errors": inputs.error_rows()})
 
-    options.emit(args, {".txt": text, ".json": json}, always_print=False)
+    def html() -> Iterator[str]:
+        unsorted = argparse.Namespace(**vars(args) | {"sort": None})  # the page sorts by itself
+        return SizeView(unsorted, inputs).html()
+
+    options.emit(args, {".txt": text, ".json": json, ".html": html}, always_print=False)
     return inputs.status

@@ -17,6 +17,9 @@ from elfprobe._errors import Error
 
 _COMMANDS = {
     "inspect": "list the libraries, device code, kernels or ELF tables in a file or folder",
+    "check": "say whether the device code in a file or folder runs on a GPU",
+    "diff": "compare the kernels and sizes of two builds",
+    "extract": "write device images out as files of their own",
 }
 _EXAMPLE = "elfprobe inspect torch-2.14.1-cp311-cp311-manylinux_2_28_x86_64.whl"
 
@@ -34,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not arguments or arguments[0] not in _COMMANDS:
             return _no_command(arguments)
         command = import_module(f"elfprobe._cli.{arguments[0]}")
-        description = _COMMANDS[arguments[0]].capitalize().replace("elf ", "ELF ") + "."
+        summary = _COMMANDS[arguments[0]]
+        description = f"{summary[0].upper()}{summary[1:]}."
         parser = _parser(f"elfprobe {arguments[0]}", description, command.EXAMPLE)
         command.configure(parser)
         status: int = command.run(parser.parse_intermixed_args(arguments[1:]))
@@ -50,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.filename is None:
             _discard_stdout()
-        terminal.say(": ".join(filter(None, (error.filename, error.strerror or str(error)))))
+        name = "''" if error.filename == "" else error.filename
+        terminal.say(": ".join(filter(None, (name, error.strerror or str(error)))))
     finally:
         terminal.end_progress()
     return failure

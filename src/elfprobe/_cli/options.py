@@ -24,6 +24,21 @@ def count(text: str) -> int:
     return int(text)
 
 
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="a directory, wheel, library, image or locator"
+    )
+
+
+def add_verbose(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("-v", "--verbose", action="store_true", help=purpose)
+
+
+def width(args: argparse.Namespace) -> int | None:
+    """The room for a line, or None if names must stay whole."""
+    return None if args.verbose or args.outputs else terminal.width()
+
+
 def add_arch(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("--arch", action="append", default=[], help=f"{purpose}; may repeat")
 
@@ -73,6 +88,13 @@ def add_output(parser: argparse.ArgumentParser, *suffixes: str) -> None:
 
 def suffix_of(path: str) -> str:
     return os.path.splitext(path)[1].lower()
+
+
+def spare_inputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    existing = {os.path.realpath(path) for path in inputs}
+    for path in outputs:
+        if os.path.realpath(path) in existing:
+            raise UsageError(f"{path}: -o would overwrite an input")
 
 
 def emit(args: argparse.Namespace, formats: Mapping[str, Renderer], *, always_print: bool) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 import heapq
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from elfprobe._cli import terminal
+from elfprobe._cli import options, terminal
 from elfprobe._cli.inputs import Inputs
-from elfprobe._cli.options import UsageError
 from elfprobe._devices import targets
 from elfprobe._devices.kernel import Kernel
 from elfprobe._errors import FormatError
@@ -21,8 +21,13 @@ from elfprobe._names import NameFilter, demangle, printable
 from elfprobe._report import images
 from elfprobe._report.table import table
 
+if TYPE_CHECKING:
+    from elfprobe._images.sizes import Breakdown
+    from elfprobe._report.sizes import Group
+
 Row = TypeVar("Row")
 
+_SIZE_ROWS = 20
 _KERNEL_FIGURES = {
     "size": "size",
     "registers": "registers",
@@ -45,11 +50,11 @@ class View(ABC):
         self.archs = targets.parse(args.arch)
         self.names = NameFilter(args.include, args.exclude)
         self.naming: Callable[[str], str] = demangle if args.demangle else str
-        self.width = None if args.verbose or args.outputs else terminal.width()
-        self.sort = (args.sort or "").lower() or ("size" if args.top else None)
+        self.width = options.width(args)
+        self.sort = (args.sort or "").lower() or ("size" if args.top and self.orders() else None)
         if self.sort and self.sort not in self.orders():
             known = ", ".join(key for key in self.orders() if "_" not in key) or "nothing"
-            raise UsageError(f"cannot sort {self.key} by {self.sort}; they sort by {known}")
+            raise options.UsageError(f"cannot sort {self.key} by {self.sort}; they sort by {known}")
 
     @abstractmethod
     def orders(self) -> Mapping[str, Callable[[Any], Any]]:
@@ -63,7 +68,7 @@ class View(ABC):
 
     def ordered(self, rows: Iterable[Row]) -> Iterable[Row]:
         if self.sort is None:
-            return rows
+            return islice(rows, self.args.top)
         order = self.orders()[self.sort]
         return (
             heapq.nsmallest(self.args.top, rows, order)
@@ -106,13 +111,13 @@ class LibraryView(View):
             # Device code is what people come for, so it goes last, next to the prompt.
             nodes = self.ordered(sorted(by_node, key=lambda node: bool(by_node[node].holdings)))
             yield from [""] if index else []
-            yield from images.overview(root, [by_node[node] for node in nodes], len(libraries))
+            yield from images.overview(root, [by_node[node] for node in nodes], self.width)
             if self.archs and not by_node:
-                terminal.say(_no_code_for(self.archs, inventory.archs_in(root)))
+                terminal.say(no_code_for(self.archs, inventory.archs_in(root)))
 
 
-def _no_code_for(wanted: list[str], present: set[str]) -> str:
-    listed = ", ".join(sorted(present, key=targets.sort_key))
+def no_code_for(wanted: list[str], present: set[str]) -> str:
+    listed = targets.listed(present)
     instead = f"code for {listed}" if listed else "no device code"
     return f"no code built for {', '.join(wanted)}; there is {instead}"
 
@@ -150,9 +155,13 @@ class KernelView(View):
             shown += len(kernels)
             yield from ((node, kernel) for kernel in kernels)
         if total and not shown:
-            terminal.say(f"none of {total:,} kernels matches; a glob must cover the whole name")
+            is_anchored = any(
+                glob.strip("*") in (glob, glob[1:], glob[:-1]) for glob in self.args.include
+            )
+            hint = "; a glob must cover the whole name, as '*gemm*' does" * is_anchored
+            terminal.say(f"none of {total:,} kernels matches{hint}")
         elif self.archs and not any(targets.selects(self.archs, arch) for arch in archs_met):
-            terminal.say(_no_code_for(self.archs, archs_met))
+            terminal.say(no_code_for(self.archs, archs_met))
         elif not total and not self.inputs.errors:
             why = "PTX and IR have none until they are compiled" if archs_met else "no device code"
             terminal.say(f"no compiled kernels: {why}")
@@ -234,3 +243,52 @@ class ElfTableView(View):
             if first:
                 width = self.width if self.key in ("symbols", "relocations") else None
                 yield from table(self._table.headings, chain([first], rows), width)
+
+
+class SizeView(View):
+    key = "sizes"
+
+    def orders(self) -> Mapping[str, Callable[[Any], Any]]:
+        return {
+            "size": lambda group: -group.size.stored_size,
+            "unpacked": lambda group: -group.size.size,
+            "duplicates": lambda group: -group.size.duplicate_size,
+            "name": lambda group: self.naming(group.name),
+        }
+
+    def breakdown(self, keys: Sequence[str], keeps_kernels: bool = False) -> Breakdown:
+        from elfprobe._images.sizes import Breakdown
+
+        breakdown = Breakdown(keys, self.archs, self.names, keeps_kernels)
+        for root in self.inputs.roots():
+            breakdown.add_tree(root, self.inputs.walk(root), self.inputs.damaged)
+        return breakdown
+
+    def _grouped(self, top: int | None) -> tuple[list[str], Group]:
+        from elfprobe._images.sizes import parse_keys
+        from elfprobe._report.sizes import grouped
+
+        keys = parse_keys(self.args.by or "library,arch")
+        return keys, grouped(self.breakdown(keys).rows, self.orders()[self.sort or "size"], top)
+
+    def rows(self) -> Iterator[dict[str, object]]:
+        from elfprobe._report.sizes import json_rows
+
+        return json_rows(*self._grouped(self.args.top))
+
+    def text(self) -> Iterator[str]:
+        from elfprobe._report.sizes import outline
+
+        return outline(*self._grouped(self.args.top or _SIZE_ROWS), self.naming, self.width)
+
+    def html(self) -> Iterator[str]:
+        from elfprobe._images.sizes import parse_keys
+        from elfprobe._report.size_page import size_page
+
+        keys = parse_keys(self.args.by or "library,arch,template,kernel")
+        breakdown = self.breakdown(
+            list(dict.fromkeys([*keys, "library", "arch"])), keeps_kernels=True
+        )
+        return size_page(
+            ", ".join(map(os.path.basename, self.args.inputs)), keys, breakdown, self.naming
+        )

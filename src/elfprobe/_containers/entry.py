@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from elfprobe._bytes import Span, map_file
+from elfprobe._errors import FormatError, cause_of
 
 if TYPE_CHECKING:
     from elfprobe._unpack import Codec
@@ -24,11 +26,12 @@ class Entry(NamedTuple):
     codec: Codec = "stored"
     crc: int | None = None
     path: str | None = None  # set if the bytes are a file of their own
+    name: str | None = None  # set if the image knows a better name than its step
     arch: str | None = None
     description: str | None = None  # what an opaque image is
     error: str | None = None
     is_link_input: bool = False  # code that the linker has consumed, and nothing loads
-    ptx_version: tuple[int, int] | None = None
+    version: tuple[int, int] | None = None  # of PTX, the language; of a cubin, the format
 
     def load(self, container: Span | None, locator: str) -> Span:
         if container is None:
@@ -40,3 +43,24 @@ class Entry(NamedTuple):
         from elfprobe._unpack import unpack
 
         return unpack(stored, self.codec, self.size, self.crc)
+
+
+def back_to_back(
+    section: Span, kind: str, measure: Callable[[Span], tuple[int, int]], magics: tuple[bytes, ...]
+) -> Iterator[Entry]:
+    """The containers of a section. Step by size: a magic number can occur in compressed data."""
+    offset = section.skip_zeros(0)
+    while offset < section.size:
+        rest = section.part(offset, None, "a container")
+        error = None
+        try:
+            stored_size, size = measure(rest)
+        except FormatError as damage:
+            error = cause_of(damage)
+            stored_size = rest.size
+            for magic in magics:
+                if (following := rest.find(magic, 1, stored_size)) > 0:
+                    stored_size = following
+            size = stored_size
+        yield Entry(kind, kind, size, stored_size, rest.offset, error=error)
+        offset = section.skip_zeros(offset + stored_size)

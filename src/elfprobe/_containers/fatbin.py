@@ -10,9 +10,8 @@ from struct import Struct
 from typing import TYPE_CHECKING
 
 from elfprobe._bytes import Span
-from elfprobe._containers.entry import Entry
+from elfprobe._containers.entry import Entry, back_to_back
 from elfprobe._containers.identify import FATBIN_MAGIC
-from elfprobe._errors import FormatError, cause_of
 
 if TYPE_CHECKING:
     from elfprobe._unpack import Codec
@@ -28,36 +27,26 @@ _PTX, _CUBIN, _LTO_IR = 1, 2, 8
 _LZ4, _ZSTD, _OPAQUE, _SUFFIX_A, _SUFFIX_F = 0x2000, 0x8000, 0x10000, 0x100000, 0x200000
 
 
-def container_size(span: Span, offset: int) -> int:
-    magic, version, header_size, size = span.unpack(_CONTAINER, offset, "a fatbin header")
-    if (magic, version, header_size) != (FATBIN_MAGIC, 1, _CONTAINER.size):
-        raise span.error(offset, "damaged: not a fatbin header")
-    span.require(offset, header_size + size, "the fatbin")
-    return int(header_size + size)
-
-
 def containers(section: Span) -> Iterator[Entry]:
-    """The containers that lie back to back in a section. After a damaged one, find the next."""
-    offset = section.skip_zeros(0)
-    while offset < section.size:
-        error = None
-        try:
-            size = container_size(section, offset)
-        except FormatError as damage:
-            error = cause_of(damage)
-            following = section.find(FATBIN_MAGIC, offset + 1)
-            size = (following if following >= 0 else section.size) - offset
-        yield Entry("fatbin", "fatbin", size, size, section.offset + offset, error=error)
-        offset = section.skip_zeros(offset + size)
+    return back_to_back(section, "fatbin", measure, (FATBIN_MAGIC,))
+
+
+def measure(rest: Span) -> tuple[int, int]:
+    """The stored and the unpacked size of the container at the start of `rest`."""
+    magic, version, header_size, size = rest.unpack(_CONTAINER, 0, "a fatbin header")
+    if (magic, version, header_size) != (FATBIN_MAGIC, 1, _CONTAINER.size):
+        raise rest.error(0, "damaged: not a fatbin header")
+    rest.require(0, header_size + size, "the fatbin")
+    return header_size + size, header_size + size
 
 
 def holds_several(span: Span) -> bool:
     """Whether a bare file is a dumped section rather than one container."""
-    return span.peek(span.skip_zeros(container_size(span, 0)), 4) == FATBIN_MAGIC
+    return span.peek(span.skip_zeros(measure(span)[0]), 4) == FATBIN_MAGIC
 
 
 def entries(span: Span) -> Iterator[Entry]:
-    container = span.part(0, container_size(span, 0), "the fatbin")
+    container = span.part(0, measure(span)[0], "the fatbin")
     offset = _CONTAINER.size
     while offset < container.size:
         kind, header_size, padded, packed, minor, major, sm, flags, size = container.unpack(
@@ -70,14 +59,15 @@ def entries(span: Span) -> Iterator[Entry]:
         stored_size, size = (padded, padded) if codec == "stored" else (packed, size)
         number = f"{sm}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}"
         arch = f"sm_{number}"
-        entry = Entry(arch, "cubin", size, stored_size, offset + header_size, codec, arch=arch)
+        start, version = offset + header_size, (major, minor)
+        entry = Entry(arch, "cubin", size, stored_size, start, codec, arch=arch, version=version)
         if kind == _LTO_IR:
             # It claims to be zstd, but no decoder takes it.
             yield _opaque(entry, f"lto_{number}", "LTO IR")
         elif flags & _OPAQUE or kind not in (_PTX, _CUBIN):
             yield _opaque(entry, f"opaque_{number}", f"an encoded fatbin entry of kind {kind}")
         elif kind == _PTX:
-            yield entry._replace(step=f"compute_{number}", kind="ptx", ptx_version=(major, minor))
+            yield entry._replace(step=f"compute_{number}", kind="ptx")
         else:
             yield entry
         offset += header_size + padded

@@ -9,6 +9,9 @@ from elfprobe._elf import constants as c
 
 HEAD_SIZE = 1024
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
+BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+CCOB_MAGIC = b"CCOB"
+OFFLOAD_BINARY_MAGIC = b"\x10\xff\x10\xad"
 
 _CONTAINERS = {
     b"PK\x03\x04": "zip",
@@ -16,8 +19,11 @@ _CONTAINERS = {
     b"!<arch>\n": "archive",
     b"!<thin>\n": "archive",
     FATBIN_MAGIC: "fatbin",
+    BUNDLE_MAGIC: "bundle",
+    CCOB_MAGIC: "bundle",
+    OFFLOAD_BINARY_MAGIC: "bundle",
 }
-_DEVICE_KINDS = {c.EM_CUDA: "cubin"}
+_DEVICE_KINDS = {c.EM_CUDA: "cubin", c.EM_AMDGPU: "amdgpu", c.EM_SPU: "spu"}
 
 _LINKER_SCRIPT = "a linker script (text that names other libraries)"
 _PE = "a Windows PE file"
@@ -76,6 +82,8 @@ def member(entry: Entry, head: bytes) -> Entry:
     """Complete the entry of a directory's, zip's or archive's member."""
     if kind := kind_of(head):
         return entry._replace(kind=kind)
+    if entry.step.endswith(".kpack"):
+        return entry._replace(kind="external", description="device code for a library elsewhere")
     if not is_named_like_code(entry.step):
         return entry._replace(kind=OTHER)
     description = describe(head)

@@ -31,7 +31,7 @@ _UNKNOWN, _OUT_OF_MEMORY = -1, -(1 << 63)
 
 # ptxas leaves its release and its options in .note.nv.tkinfo, which only the modern ABI has.
 _TOOLKIT_RELEASE = re.compile(rb"release (\d{1,3})\.(\d{1,3})")
-PTXAS_TARGET = re.compile(rb"\0(?:[ -~]{0,400} )?-arch (sm_\d{2,3}[af]?) ")
+_PTXAS_TARGET = re.compile(rb"-arch (sm_\d{2,3}[af]?) ")
 
 
 def base_arch(header: ElfHeader) -> str:
@@ -53,7 +53,22 @@ def arch(file: ElfFile) -> str:
     compat = file.section_named(".nv.compat")
     if compat and (_COMPAT_ARCH_SPECIFIC, 1) in _attributes(file.stored(compat)):
         return base + "a"
-    target = PTXAS_TARGET.search(_tool_note(file))
+    return _with_suffix(base, _PTXAS_TARGET.search(_tool_note(file)))
+
+
+def streamed_arch(header: ElfHeader, rest: Iterator[bytes]) -> str:
+    """The architecture of a packed cubin. The tool note lies before the code, so stop there."""
+    base = base_arch(header)
+    block = bytes(header.span) if has_modern_abi(header) else b""
+    while block:
+        if target := _PTXAS_TARGET.search(block):
+            return _with_suffix(base, target)
+        following = next(rest, b"")
+        block = following and block[-32:] + following
+    return base
+
+
+def _with_suffix(base: str, target: re.Match[bytes] | None) -> str:
     return target[1].decode() if target and target[1][:-1].decode() == base else base
 
 

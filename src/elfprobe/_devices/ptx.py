@@ -14,3 +14,7 @@ def version_and_arch(span: Span) -> tuple[tuple[int, int], str]:
     if header is None:
         raise span.error(0, "damaged: PTX without a .version and a .target")
     return (int(header[1]), int(header[2])), header[3].decode()
+
+
+def kernel_names(span: Span) -> list[str]:
+    return [name.decode() for name in re.findall(rb"\.entry\s+([\w$]+)", span.view())]

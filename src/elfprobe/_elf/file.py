@@ -66,6 +66,7 @@ class ElfHeader:
             raise span.error(0, "not an ELF file")
         if ident[4] not in (1, 2) or ident[5] not in (1, 2):
             raise span.error(4, "damaged ELF header: unknown class or byte order")
+        span.require(0, 64 if ident[4] == 2 else 52, "the ELF header")
         self.span = span
         self.is_64 = ident[4] == 2
         self.word_size = 8 if self.is_64 else 4

@@ -29,17 +29,15 @@ def notes(file: ElfFile) -> Iterator[Note]:
             index += 1
 
 
-def find_note(file: ElfFile, owner: str, n_type: int) -> bytes | None:
+def find_notes(file: ElfFile, owner: str, n_type: int) -> Iterator[bytes]:
     for _, span, alignment in _containers(file):
         for record in records(file, span, alignment):
             if record[:2] == (owner, n_type):
-                return record[2]
-    return None
+                yield record[2]
 
 
 def build_id(file: ElfFile) -> str | None:
-    data = find_note(file, "GNU", c.NT_GNU_BUILD_ID)
-    return data.hex() if data else None
+    return next(find_notes(file, "GNU", c.NT_GNU_BUILD_ID), b"").hex() or None
 
 
 def _containers(file: ElfFile) -> Iterator[tuple[str | None, Span, int]]:

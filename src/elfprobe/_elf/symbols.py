@@ -18,6 +18,7 @@ from elfprobe._elf.hashes import hash_tables
 from elfprobe._elf.versions import version_names
 
 _BATCH = 512
+_WORTH_A_NATIVE_CALL = 32
 _SPECIAL_SECTIONS = {c.SHN_UNDEF: "UND", c.SHN_ABS: "ABS", c.SHN_COMMON: "COM"}
 
 
@@ -65,6 +66,8 @@ class SymbolTable(Sequence[Symbol]):
     @overload
     def __getitem__(self, index: slice) -> list[Symbol]: ...
     def __getitem__(self, index: int | slice) -> Symbol | list[Symbol]:
+        if isinstance(index, int) and not -self._count <= index < self._count:
+            raise IndexError(f"{self._name} has {self._count:,} symbols, so no index {index}")
         chosen = range(self._count)[index]
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
@@ -109,14 +112,11 @@ class SymbolTable(Sequence[Symbol]):
 
     def names_at(self, offsets: Sequence[int]) -> list[str]:
         """The names behind raw entries, with the version if the table spells it."""
-        strings = self._strings
-        if max(offsets, default=0) >= strings.size or strings.peek(strings.size - 1, 1) != b"\0":
-            return [strings.string(offset) for offset in offsets]
-        buffer, start, find = strings.buffer, strings.start, strings.buffer.find
-        return [
-            buffer[(at := start + offset) : find(b"\0", at)].decode("utf-8", "surrogateescape")
-            for offset in offsets
-        ]
+        if len(offsets) < _WORTH_A_NATIVE_CALL:
+            return [self._strings.string(offset) for offset in offsets]
+        from elfprobe._elf.strings import names_at
+
+        return names_at(self._strings, offsets)
 
     def _versions(self, first: int, names: list[str]) -> tuple[Sequence[Any], ...]:
         """The two version columns. A version that is spelled in a name is cut out of `names`."""
@@ -129,7 +129,8 @@ class SymbolTable(Sequence[Symbol]):
         defaults: list[bool | None] = [None] * len(names)
         if "@" in "".join(names):
             for at, name in enumerate(names):
-                names[at], versions[at], defaults[at] = split_version(name)
+                if "@" in name:
+                    names[at], versions[at], defaults[at] = split_version(name)
         return versions, defaults
 
     @cached_property

@@ -176,6 +176,8 @@ class Elf:
         """Whether a symbol, defined or imported, has this name or one that a predicate accepts."""
         if isinstance(wanted, str):
             return self.find_symbol(wanted) is not None
+        if not callable(wanted):
+            raise TypeError("has_symbol takes a name as str, or a function that is given each name")
         everything = chain(self._dynamic_table, self._static_table)
         return any(symbol.name and wanted(symbol.name) for symbol in everything)
 

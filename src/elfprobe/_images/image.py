@@ -12,6 +12,7 @@ from elfprobe._images.opening import Source, open_node
 
 if TYPE_CHECKING:
     from elfprobe._devices.kernel import Kernel
+    from elfprobe._images.check import Check
 
 KINDS = (
     "directory", "zip", "archive", "elf", "fatbin", "cubin", "ptx", "bundle", "amdgpu", "spu",
@@ -109,6 +110,24 @@ class Image:
         kernels = [kernel for _, each in images for kernel in each]
         warn_of(damaged)
         return kernels
+
+    def check(
+        self,
+        arch: str | Iterable[str] | None = None,
+        *,
+        driver: int | str | None = None,
+        jit: bool = True,
+    ) -> Check:
+        """Judge whether each library runs on these GPUs, or on this machine's.
+
+        PTX does not count if it is too new for `driver`, or at all if `jit` is false.
+        """
+        from elfprobe._images.check import check, machine
+
+        damaged: list[Node] = []
+        result = check(self._node.walk(), machine(arch, driver, jit), damaged.append)
+        warn_of(damaged)
+        return result
 
     def close(self) -> None:
         """Release unpacked members. The image stays usable, and unpacks them again if asked."""

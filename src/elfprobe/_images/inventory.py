@@ -7,9 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from elfprobe._devices import targets
-from elfprobe._images.node import FOLDER_KINDS, Node
-
-_HOST_KINDS = (*FOLDER_KINDS, "archive", "elf", "fatbin")
+from elfprobe._images.node import CONTAINER_KINDS, FOLDER_KINDS, Node
 
 
 @dataclass
@@ -19,6 +17,8 @@ class Holding:
     counts: Counter[str] = field(default_factory=Counter)
     stored_size: int = 0
     size: int = 0
+    is_estimate: bool = False
+    names: list[str] = field(default_factory=list)  # of the images that have one
 
 
 @dataclass
@@ -26,10 +26,15 @@ class Library:
     node: Node
     holdings: dict[str, Holding] = field(default_factory=dict)
     damaged: list[Node] = field(default_factory=list)
+    external: Node | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.holdings or self.damaged or self.external or self.node.kind == "opaque")
 
 
 def is_device_image(node: Node) -> bool:
-    return node.kind not in _HOST_KINDS and node.arch is not None
+    return node.kind not in CONTAINER_KINDS and node.arch is not None
 
 
 def libraries(nodes: Iterable[Node], archs: Sequence[str]) -> list[Library]:
@@ -44,9 +49,21 @@ def libraries(nodes: Iterable[Node], archs: Sequence[str]) -> list[Library]:
         elif is_device_image(node) and (not archs or targets.selects(archs, node.arch)):
             holding = library.holdings.setdefault(node.arch or "", Holding())
             holding.counts["link input" if node.is_link_input else node.kind] += 1
-            holding.stored_size += node.stored_size or 0
+            packing = _packing(node.parent) if node is not owner else 1
+            holding.stored_size += round((node.stored_size or 0) * packing)
+            holding.is_estimate |= packing != 1
             holding.size += node.size or 0
+            holding.names += filter(None, [node.entry.name])
+        elif node.kind == "external":
+            library.external = node
     return list(found.values())
+
+
+def _packing(container: Node | None) -> float:
+    """A compressed bundle's images have no stored size of their own: each gets its share."""
+    if container is None or container.kind != "bundle" or not container.size:
+        return 1
+    return (container.stored_size or 0) / container.size
 
 
 def archs_in(root: Node) -> set[str]:

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from elfprobe._bytes import Span
-from elfprobe._devices import cubin, targets
+from elfprobe._devices import amdgpu, cubin, targets
 from elfprobe._devices.kernel import Kernel
 from elfprobe._elf.file import ElfFile
 from elfprobe._errors import FormatError
 from elfprobe._images.node import FOLDER_KINDS, Node
 from elfprobe._unpack import Scratch
 
-_READERS = {"cubin": cubin.kernels}
+_READERS = {"cubin": cubin.kernels, "amdgpu": amdgpu.kernels}
 # Making the records holds the GIL, so threads beyond a few would only wait for it.
 _MOST_THREADS = 4
 _IMAGES_AHEAD = 128
@@ -47,8 +47,7 @@ def kernels_by_image(
             if node.failure:
                 on_damage(node)
             elif has_kernels(node) and (not archs or targets.selects(archs, node.arch)):
-                container = node.parent.span() if node.parent and not node.entry.path else None
-                pending.append((node, pool.submit(_read_once, node, container, thread)))
+                pending.append((node, pool.submit(_read_once, node, node.container(), thread)))
                 if len(pending) > _IMAGES_AHEAD:
                     yield finish_oldest()
         while pending:

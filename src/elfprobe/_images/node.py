@@ -20,8 +20,8 @@ from elfprobe._errors import FormatError, UnsupportedError, cause_of
 from elfprobe._limits import DEPTH
 
 FOLDER_KINDS = ("directory", "zip")
-ELF_KINDS = ("elf", "cubin")
-_CONTAINER_KINDS = (*FOLDER_KINDS, "archive", "elf", "fatbin")
+ELF_KINDS = ("elf", "cubin", "amdgpu", "spu")
+CONTAINER_KINDS = (*FOLDER_KINDS, "archive", "elf", "fatbin", "bundle")
 
 # Told which share of a walk is done, from 0 to 1.
 Progress = Callable[[float], None]
@@ -60,7 +60,9 @@ class Node:
 
     @property
     def name(self) -> str:
-        return self.entry.step
+        if self.kind == "spu":
+            self.children()
+        return self.entry.name or self.entry.step
 
     @property
     def arch(self) -> str | None:
@@ -82,6 +84,12 @@ class Node:
     def error(self) -> str | None:
         return cause_of(self.failure) if self.failure else None
 
+    def name_within(self, root: Node) -> str:
+        """The locator without that of the input."""
+        if self is root or not self.locator.startswith(root.locator):
+            return self.entry.step
+        return self.locator[len(root.locator_of("")) :]
+
     def lineage(self) -> Iterator[Node]:
         """This node, then its parent, up to the root."""
         node: Node | None = self
@@ -99,7 +107,7 @@ class Node:
         return any(node.entry.is_link_input for node in self.lineage())
 
     def _if_loaded(self) -> Span | None:
-        return self._source or (self._loaded() if self._loaded else None)
+        return self._loaded() if self._loaded else None
 
     def span(self) -> Span:
         span = self._if_loaded()
@@ -109,14 +117,22 @@ class Node:
                 raise UnsupportedError(f"{self.locator}: has no bytes to read: it is {what}")
             if self.entry.error:
                 raise FormatError(self.locator, self.entry.error)
-            container = self.parent.span() if self.parent and not self.entry.path else None
-            span = self.entry.load(container, self.locator)
+            container = self.container()
+            span = self._source or self.entry.load(container, self.locator)
+            if self.kind == "bundle":
+                from elfprobe._containers import bundle
+
+                span = bundle.unpacked(span)
             self._loaded = ref(span)
-            if self.kind in _CONTAINER_KINDS and (
+            if self.kind in CONTAINER_KINDS and (
                 container is None or span.buffer is not container.buffer
             ):
                 self._recent.append(span)
         return span
+
+    def container(self) -> Span | None:
+        """The bytes in which this node's lie, unless it is a file of its own."""
+        return self.parent.span() if self.parent and not self.entry.path else None
 
     def elf(self) -> ElfFile:
         if self.kind not in ELF_KINDS and not self.entry.error:
@@ -136,7 +152,7 @@ class Node:
     def children(self) -> list[Node]:
         """The members that could be read. If others could not, `failure` says why."""
         if self._children is None:
-            if self.entry.arch and self.kind not in _CONTAINER_KINDS:
+            if self.entry.arch and self.kind not in CONTAINER_KINDS:
                 return []
             entries: list[Entry] = []
             try:
@@ -164,7 +180,7 @@ class Node:
 
     def _entries(self) -> Iterable[Entry]:
         # Each format is imported only when it is met, to keep start-up short.
-        if self.kind not in _CONTAINER_KINDS:
+        if self.kind not in CONTAINER_KINDS:
             if self.entry.arch is None and self.kind not in ("opaque", "external"):
                 self._identify_device()
             return ()
@@ -183,27 +199,41 @@ class Node:
             return ar.entries(self.span(), self.entry.path)
         from elfprobe._containers import fatbin, host
 
+        span = self.span()
         if self.kind == "fatbin":
-            span = self.span()
             if fatbin.holds_several(span):
                 return host.numbered(fatbin.containers(span))
             return fatbin.entries(span)
-        file = self.elf()
+        if self.kind == "bundle":
+            from elfprobe._containers import bundle
+
+            self.entry = self.entry._replace(size=span.size) if self._source else self.entry
+            if bundle.holds_several(span):
+                return host.numbered(bundle.containers(span))
+            return bundle.entries(span)
+        file = ElfFile(span)
         self.entry = self.entry._replace(arch=labels.machine(file.machine, file.is_little_endian))
         file.require_whole()
         return host.entries(file)
 
     def _identify_device(self) -> None:
         """Learn from an image that stands alone what a container would have said of it."""
-        from elfprobe._devices import cubin, ptx
+        from elfprobe._devices import amdgpu, cubin, ptx, spu
 
         if self.kind == "ptx":
             version, arch = ptx.version_and_arch(self.span())
-            self.entry = self.entry._replace(arch=arch, ptx_version=version)
+            self.entry = self.entry._replace(arch=arch, version=version)
+            return
+        file = self.elf()
+        file.require_whole()
+        if self.kind == "spu":
+            is_embedded = self.parent and self.entry.step.startswith("@")
+            host_name = os.path.basename(self.parent.name) if self.parent and is_embedded else None
+            self.entry = self.entry._replace(arch="spu", name=spu.program_name(file) or host_name)
         else:
-            file = self.elf()
-            file.require_whole()
-            self.entry = self.entry._replace(arch=cubin.arch(file))
+            self.entry = self.entry._replace(
+                arch=(cubin if self.kind == "cubin" else amdgpu).arch(file)
+            )
 
     def walk(self, progress: Progress | None = None) -> Iterator[Node]:
         """This node and all below it, parents first. A node's `failure` is set when it comes."""

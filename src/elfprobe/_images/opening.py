@@ -14,14 +14,16 @@ from elfprobe._images.node import ELF_KINDS, Node
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-_BYTES_LOCATOR = "<bytes>"
-
 
 def open_node(source: Source, offset: int | None = None) -> Node:
     """Open an input, and refuse it at once if it is foreign or its own headers are damaged."""
     steps = None
     if isinstance(source, bytes | bytearray | memoryview):
-        node = _root(Span(bytes(source), _BYTES_LOCATOR), None)
+        from zlib import crc32
+
+        # Images compare by locator, so different bytes need different ones.
+        data = bytes(source)
+        node = _root(Span(data, f"<bytes {crc32(data):08x}>"), None)
     else:
         path, steps = _locator.split_file(os.fsdecode(source))
         if os.path.isdir(path):
@@ -49,7 +51,7 @@ def _root(span: Span, path: str | None) -> Node:
 
 def _require_readable(node: Node) -> None:
     if node.kind == "opaque" and node.parent is None:
-        raise FormatError(node.locator, identify.refusal(node.entry.description or ""), 0)
+        raise FormatError(node.locator, identify.refusal(node.entry.description or ""))
     if node.kind in ELF_KINDS:
         node.elf().require_whole()
     elif not node.children() and node.failure:
@@ -74,7 +76,7 @@ def _descend(node: Node, steps: str) -> Node:
 def _no_such_member(node: Node, step: str) -> str:
     from elfprobe._names import near_matches
 
-    steps = [child.locator[len(node.locator_of("")) :] for child in node.children()]
+    steps = [child.name_within(node) for child in node.children()]
     same_base_name = [each for each in steps if os.path.basename(each) == step]
     hint = f"; did you mean {same_base_name[0]}?" if same_base_name else near_matches(step, steps)
     return f"{node.locator}: holds no image named {step!r}{hint}"

@@ -11,23 +11,27 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(path: str, follow_link: bool = True) -> Iterator[BinaryIO]:
     """Write beside `path`, and rename over it only if the block succeeds."""
-    if os.path.isdir(path):
+    target = os.path.realpath(path) if follow_link else path
+    mode = None
+    with suppress(FileNotFoundError):
+        mode = (os.stat(path) if follow_link else os.lstat(path)).st_mode
+    if mode and stat.S_ISDIR(mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    if os.path.exists(path) and not os.path.isfile(path):
+    is_regular = mode is not None and stat.S_ISREG(mode)
+    if mode and not is_regular and follow_link:
         with _blaming(path), open(path, "wb") as device:  # a pipe or device is not ours to replace
             yield device
         return
-    if os.path.exists(path) and not os.access(path, os.W_OK):
+    if is_regular and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".elfprobe-{os.urandom(6).hex()}")
     try:
         with _blaming(path, draft):
             with open(draft, "xb") as file:
-                with suppress(FileNotFoundError):
-                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+                if mode and is_regular:
+                    os.fchmod(file.fileno(), stat.S_IMODE(mode))
                 yield file
             os.replace(draft, target)
     finally:

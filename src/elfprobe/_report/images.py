@@ -9,12 +9,16 @@ from functools import lru_cache
 from elfprobe._devices import targets
 from elfprobe._devices.kernel import Kernel
 from elfprobe._images.inventory import Holding, Library
-from elfprobe._images.node import FOLDER_KINDS, Node
+from elfprobe._images.node import Node
 from elfprobe._names import printable
-from elfprobe._report.table import UNKNOWN, byte_size, counted, number, table
+from elfprobe._report.table import UNKNOWN, byte_size, counted, number, table, wrapped
 
+_PLAIN_ROWS = 4
+_COLUMNS_BESIDE_NAME = 55
 _IMAGE_NOUNS = {
     "ptx": ("PTX", "PTX"),
+    "amdgpu": ("code object", "code objects"),
+    "spu": ("program", "programs"),
     "opaque": ("opaque", "opaque"),
     "link input": ("link input", "link inputs"),
 }
@@ -39,54 +43,62 @@ def kernel_row(kernel: Kernel, demangle: bool = True) -> dict[str, object]:
     )
 
 
-def name_within(root: Node, node: Node) -> str:
-    """A locator without the input's own, which the heading shows."""
-    if not node.locator.startswith(root.locator) or node is root:
-        return node.name
-    return node.locator[len(root.locator) :].lstrip(":/")
-
-
-def overview(root: Node, libraries: Sequence[Library], total: int) -> Iterator[str]:
-    """One row for each library and architecture. `total` counts those that --top hid too."""
+def overview(root: Node, libraries: Sequence[Library], width: int | None) -> Iterator[str]:
+    """One row for each library and architecture. On a terminal, plain libraries share lines."""
     facts = [" ".join(filter(None, (root.kind, root.arch))), byte_size(root.size)]
-    if root.kind in FOLDER_KINDS:
-        facts.append(counted(total, "native file"))
     yield printable(f"{root.locator}: {', '.join(facts)}")
+    names = {each.node: each.node.name_within(root) for each in libraries}
+    plain = [each for each in libraries if each.is_plain]
+    if width and len(plain) > _PLAIN_ROWS:
+        sizes = (
+            f"{os.path.basename(names[each.node])} ({byte_size(each.node.size)})" for each in plain
+        )
+        yield from wrapped(f"{len(plain):,} without device code:", sizes, width)
+        libraries = [each for each in libraries if not each.is_plain]
+    if width and any(len(names[each.node]) > width - _COLUMNS_BESIDE_NAME for each in libraries):
+        short = {node: os.path.basename(name) for node, name in names.items()}
+        names = short if len({short[each.node] for each in libraries}) == len(libraries) else names
     if libraries:
-        rows = (row for library in libraries for row in _library_rows(root, library))
+        rows = (row for each in libraries for row in _library_rows(names[each.node], each))
         yield from table("LIBRARY >SIZE ARCH >STORED >UNPACKED IMAGES", rows)
 
 
-def _library_rows(root: Node, library: Library) -> Iterator[list[str]]:
+def _library_rows(name: str, library: Library) -> Iterator[list[str]]:
     node = library.node
-    lead = [name_within(root, node), byte_size(node.size)]
+    lead = [name, byte_size(node.size)]
     for arch in sorted(library.holdings, key=targets.sort_key):
         holding = library.holdings[arch]
         yield [
             *lead,
             arch,
-            byte_size(holding.stored_size),
+            "~" * holding.is_estimate + byte_size(holding.stored_size),
             byte_size(holding.size),
             _images(holding),
         ]
         lead = ["", ""]
     for damaged in library.damaged:
-        name, size = name_within(root, damaged), byte_size(damaged.size)
-        yield [name, size, UNKNOWN, UNKNOWN, UNKNOWN, f"error: {damaged.error}"]
-    if not library.holdings and not library.damaged:
+        where = name if damaged is node else f"{name}::{damaged.name_within(node)}"
+        yield [where, byte_size(damaged.size), UNKNOWN, UNKNOWN, UNKNOWN, f"error: {damaged.error}"]
+    if library.external:
+        yield [*lead, UNKNOWN, UNKNOWN, UNKNOWN, f"external: {library.external.entry.description}"]
+    elif not library.holdings and not library.damaged:
         yield [*lead, UNKNOWN, UNKNOWN, UNKNOWN, node.entry.description or "no device code"]
 
 
 def _images(holding: Holding) -> str:
-    return ", ".join(
+    counts = ", ".join(
         counted(count, *_IMAGE_NOUNS.get(kind, (kind,)))
         for kind, count in sorted(holding.counts.items())
     )
+    return f"{counts}: {', '.join(holding.names)}" if holding.names else counts
 
 
 def image_table(nodes: Iterable[Node]) -> Iterator[str]:
     def cells(node: Node) -> list[str]:
-        where = f"{node.locator}  (error: {node.error})" if node.failure else node.locator
+        remark = (
+            f"error: {node.error}" if node.failure else node.entry.name or node.entry.description
+        )
+        where = f"{node.locator}  ({remark})" if remark else node.locator
         return [node.kind, node.arch or UNKNOWN, number(node.stored_size), number(node.size), where]
 
     return table("KIND ARCH >STORED >UNPACKED LOCATOR", map(cells, nodes))
@@ -95,9 +107,20 @@ def image_table(nodes: Iterable[Node]) -> Iterator[str]:
 def kernel_table(
     kernels: Iterable[tuple[Node, Kernel]], *, demangle: bool, locators: bool, width: int | None
 ) -> Iterator[str]:
+    owners: dict[str, str] = {}
+
     @lru_cache(maxsize=1)
     def home(node: Node) -> str:
-        return node.locator if locators else os.path.basename(node.library.name)
+        """The library's base name, unless another library has that already."""
+        library = node.library.locator
+        short = os.path.basename(node.library.entry.step)
+        return (
+            node.locator
+            if locators
+            else short
+            if owners.setdefault(short, library) == library
+            else library
+        )
 
     rows = (
         (

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 
-from elfprobe._names import printable
+from elfprobe._names import ELLIPSIS, fold_brackets, printable
 
 _ROWS_MEASURED = 2000
 _SHORTEST_NAME = 24
@@ -43,40 +43,39 @@ def table(headings: str, rows: Iterable[Sequence[str]], width: int | None = None
         yield line.rstrip()
 
 
+def wrapped(lead: str, items: Iterable[str], width: int) -> Iterator[str]:
+    """A comma-separated list over as many lines as it takes, breaking only between items."""
+    line = lead
+    for item in map(printable, items):
+        if len(line) + len(item) + 2 > width:
+            yield line
+            line = " "
+        line += f" {item},"
+    yield line.removesuffix(",")
+
+
 def _is_plain(line: str) -> bool:
     # Deleting bytes by table is several times faster than str.isprintable on long names.
     return line.isascii() and not line.encode().translate(None, _PRINTABLE_ASCII)
 
 
 def shorten(name: str, room: int) -> str:
-    """Fit a name, giving up first what says least: return type, parameters, deep templates."""
+    """Fit a name, giving up first what says least: parameters, deep templates, namespaces."""
     if len(name) <= room:
         return name
-    name = name.replace("(anonymous namespace)::", "").removeprefix("void ")
-    for depth in (3, 2, 1, 0):
-        if len(name) <= room:
-            return name
-        name = _fold_brackets(name, depth)
-    return name if len(name) <= room else name[: room - 1] + "…"
-
-
-def _fold_brackets(name: str, deepest: int) -> str:
-    kept = []
-    nesting: list[str] = []
-    hidden_from = None
-    for piece in re.split(r"([<>()])", name):
-        if piece in (">", ")") and nesting:
-            nesting.pop()
-            if hidden_from == len(nesting):
-                hidden_from = None
-        if hidden_from is None:
-            kept.append(piece)
-        if piece in ("<", "("):
-            if hidden_from is None and (len(nesting) >= deepest or (piece == "(" and not nesting)):
-                hidden_from = len(nesting)
-                kept.append("…")
-            nesting.append(piece)
-    return "".join(kept)
+    name = re.sub(r"^( *)void ", r"\1", name.replace("(anonymous namespace)::", ""))
+    unqualified = re.sub(r"\w+::", "", name)
+    for spelling, depth in (
+        (name, 3),
+        (name, 2),
+        (unqualified, 2),
+        (unqualified, 1),
+        (unqualified, 0),
+    ):
+        short = fold_brackets(spelling, depth)
+        if len(short) <= room:
+            return short
+    return short[: room - 1].rstrip(f"<>({ELLIPSIS}") + ELLIPSIS
 
 
 @lru_cache(maxsize=4096)

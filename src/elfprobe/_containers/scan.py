@@ -1,0 +1,107 @@
+"""Images that no section name announces, found by their magic numbers and then validated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from elfprobe._bytes import Span
+from elfprobe._containers import fatbin, identify
+from elfprobe._containers.entry import Entry
+from elfprobe._elf import constants as c
+from elfprobe._elf.file import ElfFile, ElfHeader
+from elfprobe._errors import FormatError
+from elfprobe._locator import offset_step
+
+# Small enough to stay in the CPU's cache for all the searches.
+_WINDOW = 1 << 20
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_ZSTD_BLOCK = 1 << 17
+
+
+def scan(data: Span) -> Iterator[Entry]:
+    done = 0  # nothing is looked for inside an image that was found
+    for window in range(0, data.size, _WINDOW):
+        start, end = max(window, done), window + _WINDOW
+        hits = [
+            (offset, magic)
+            for magic in _VALIDATORS
+            for offset in data.find_all(magic, start, end + len(magic) - 1)
+        ]
+        for offset, magic in sorted(hits):
+            if offset < done:
+                continue
+            try:
+                entry = _VALIDATORS[magic](data.part(offset, None, "an image"))
+            except FormatError:
+                continue
+            if entry:
+                done = offset + (entry.stored_size or 0)
+                yield entry
+        data.evict(window, _WINDOW)
+
+
+def _fatbin(rest: Span) -> Entry | None:
+    size, _ = fatbin.measure(rest)
+    return (
+        Entry("fatbin", "fatbin", size, size, rest.offset) if list(fatbin.entries(rest)) else None
+    )
+
+
+def _bundle(rest: Span) -> Entry | None:
+    from elfprobe import _unpack
+    from elfprobe._containers import bundle
+
+    stored_size, size = bundle.measure(rest)
+    if rest.peek(0, 4) == identify.CCOB_MAGIC:
+        packed, codec, _ = bundle.compressed_stream(rest)
+        is_real = _unpack.head(packed, codec, len(identify.BUNDLE_MAGIC)) == identify.BUNDLE_MAGIC
+    else:
+        is_real = bool(list(bundle.entries(rest.image(0, size, rest.locator))))
+    return Entry("bundle", "bundle", size, stored_size, rest.offset) if is_real else None
+
+
+def _elf(rest: Span) -> Entry | None:
+    file = ElfFile(rest.image(0, None, rest.locator))
+    header = file.header
+    if not _is_plausible(file) or not (file.section_count or header.e_phnum):
+        return None
+    size = file.extent()
+    file.span.require(0, size, "an embedded ELF image")
+    kind = identify.kind_of(rest.peek(0, 64)) or "elf"
+    return Entry(offset_step(rest.offset), kind, size, size, rest.offset)
+
+
+def _is_plausible(header: ElfHeader) -> bool:
+    # Not e_version: old cubins keep their toolkit's version there.
+    return (
+        header.span.peek(6, 1) == b"\x01"
+        and header.header.e_type in (c.ET_REL, c.ET_EXEC, c.ET_DYN)
+        and header.header.e_ehsize == (64 if header.is_64 else 52)
+    )
+
+
+def _zstd_frame(rest: Span) -> Entry | None:
+    from elfprobe import _unpack
+    from elfprobe._devices import amdgpu, cubin
+
+    packed = rest.part(0, _unpack.stream_size(rest, "zstd"), "a zstd frame")
+    blocks = _unpack.stream(packed, "zstd", _ZSTD_BLOCK)
+    first = next(blocks, b"")
+    kind = identify.kind_of(first[:64])
+    if kind not in ("cubin", "amdgpu"):
+        return None
+    header = ElfHeader(Span(first, rest.locator))
+    if not _is_plausible(header):
+        return None
+    arch = cubin.streamed_arch(header, blocks) if kind == "cubin" else amdgpu.header_arch(header)
+    size = _unpack.zstd_content_size(packed)
+    return Entry(offset_step(rest.offset), kind, size, packed.size, rest.offset, "zstd", arch=arch)
+
+
+_VALIDATORS: dict[bytes, Callable[[Span], Entry | None]] = {
+    identify.FATBIN_MAGIC: _fatbin,
+    identify.BUNDLE_MAGIC: _bundle,
+    identify.CCOB_MAGIC: _bundle,
+    c.MAGIC: _elf,
+    _ZSTD_MAGIC: _zstd_frame,
+}

@@ -1,0 +1,156 @@
+import os
+
+import pytest
+
+import elfprobe
+from elfprobe._devices import installed, targets
+from support import CUDA, WHEEL, cli, cli_json
+from support.writers import elf, fatbin, library, zip_of
+
+
+@pytest.mark.parametrize(
+    ("image", "verdicts"),
+    [
+        (
+            ("cubin", "80"),
+            {"80": "native", "89": "native", "75": "none", "90": "none", "87": "unknown"},
+        ),
+        (("cubin", "86"), {"80": "none", "89": "native"}),
+        (("ptx", "80"), {"80": "jit", "120": "jit", "75": "none", "gfx942": "none"}),
+        (("cubin", "120a"), {"120": "native", "121": "none"}),
+        (("cubin", "120f"), {"120": "native", "121": "native"}),
+        (("ptx", "90a"), {"90": "jit", "100": "none"}),
+        (("ptx", "100f"), {"103": "jit", "110": "none", "120": "none"}),
+        (("cubin", "103f"), {"100": "none", "107": "native"}),
+        (("cubin", "100"), {"103": "native", "101": "none", "110": "none"}),
+        (("cubin", "101"), {"110": "native", "103": "none"}),
+        (("lto", "80"), {"90": "unknown", "75": "none"}),
+    ],
+)
+def test_cuda_rules(image, verdicts):
+    opened = elfprobe.open(fatbin(image))
+    assert {gpu: opened.check(gpu).verdict for gpu in verdicts} == verdicts
+
+
+@pytest.mark.parametrize(
+    ("name", "verdicts"),
+    [
+        ("v5.hsaco", {"gfx90a": "native", "gfx90a:xnack-": "native", "gfx90a:xnack+": "none"}),
+        ("plain.o", {"gfx90a:sramecc-:xnack+": "native", "gfx1101": "none", "sm_90": "none"}),
+        ("generic.hsaco", {"gfx1151": "native", "gfx1200": "none"}),
+        ("packaged.bin", {"gfx1100": "native", "MI250X": "native"}),
+    ],
+)
+def test_amd_rules(amd_case, name, verdicts):
+    assert {gpu: elfprobe.open(amd_case(name)).check(gpu).verdict for gpu in verdicts} == verdicts
+
+
+def test_each_container_is_judged():
+    image = elfprobe.open(
+        library(
+            fatbin(("cubin", "90"), ("ptx", "90")), fatbin(("ptx", "80")), fatbin(("cubin", "80"))
+        )
+    )
+    (result,) = image.check("sm_90").results
+    assert result[2:7] == ("partial", 3, 1, 1, 1)
+    assert (result.min_driver, result.supported) == (
+        580,
+        ("sm_80", "compute_80", "sm_90", "compute_90"),
+    )
+    (lacking,) = result.missing_containers
+    assert lacking.locator.endswith("::fatbin2")
+    assert "fill" in lacking.kernels[0]
+
+
+def test_ptx_too_new_for_the_driver_does_not_count():
+    image = elfprobe.open(fatbin(("ptx", "80", (8, 7))))
+    assert image.check("90", driver="570.26").results[0].min_driver == 570
+    (result,) = image.check("90", driver=565).results
+    assert (result.verdict, "it needs 570" in result.reason) == ("none", True)
+    assert image.check("90", jit=False).verdict == "none"
+    with pytest.raises(elfprobe.Error, match="not the CUDA version"):
+        image.check("90", driver="12.4")
+
+
+def test_the_lowest_driver_follows_the_toolkit():
+    assert elfprobe.open(CUDA / "cuda11.cubin").check("80").results[0].min_driver == 450
+    assert (
+        "needs driver 580" in cli("check", CUDA / "zstd.fatbin", "--arch=80", "--driver=535").stderr
+    )
+
+
+LIBRARIES = {
+    "none": library(fatbin(("cubin", "80"))),
+    "unknown": library(fatbin(("lto", "80"))),
+    "partial": library(fatbin(("cubin", "80")), fatbin(("cubin", "90"))),
+    "jit": library(fatbin(("ptx", "80"))),
+    "native": library(fatbin(("cubin", "90"))),
+    "no-device-code": elf(),
+}
+
+
+@pytest.mark.parametrize("worst", LIBRARIES)
+def test_the_worst_library_decides(worst, tmp_path):
+    present = list(LIBRARIES)[list(LIBRARIES).index(worst) :]
+    (tmp_path / "w.whl").write_bytes(zip_of({name: LIBRARIES[name] for name in present}))
+    command = ["check", tmp_path / "w.whl", "--arch", "H100"]
+    document = cli_json(*command, status=int(worst == "none"))
+    assert document["verdict"] == worst
+    assert [row["verdict"] for row in document["results"]] == present
+    done = cli(*command, "--strict", status=int(worst in ("none", "unknown", "partial")))
+    assert ("warning" in done.stderr) == (worst in ("unknown", "partial"))
+
+
+def test_unreadable_code_is_never_called_absent(tmp_path):
+    (tmp_path / "cut.whl").write_bytes(zip_of({"lib.so": LIBRARIES["native"][:-9]}))
+    assert cli_json("check", tmp_path / "cut.whl", "--arch=90", status=2)["verdict"] == "unknown"
+    windows = zip_of({"a.dll": b"MZ\0\0" + fatbin(("cubin", "90"))})
+    assert elfprobe.open(windows).check("90").verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        *(
+            (each, "sm_90")
+            for each in ("sm_90", "SM90", "90", "9.0", "compute_90", "9.0+PTX", "H100")
+        ),
+        *((each, "sm_80 sm_90") for each in ("8.0;9.0", "8.0 9.0", "80,90", "A100, h100")),
+        ("NVIDIA H100 80GB HBM3", "sm_90"),
+        ("NVIDIA A100-SXM4-40GB", "sm_80"),
+        ("rtx 5090", "sm_120"),
+        ("GeForce RTX 4070 Ti SUPER", "sm_89"),
+        ("RTX3090Ti", "sm_86"),
+        ("AMD Instinct MI300X", "gfx942"),
+        ("Radeon RX 7900 XTX", "gfx1100"),
+        ("gfx90a:xnack-:sramecc+", "gfx90a:sramecc+:xnack-"),
+    ],
+)
+def test_gpus_as_people_type_them(typed, meant):
+    assert targets.parse(typed) == meant.split()
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"), [("H1000", "H100"), ("sm_91", "sm_90"), ("gfx90", "gfx90a")]
+)
+def test_an_unknown_gpu_lists_near_matches(typed, hint):
+    with pytest.raises(elfprobe.NotFoundError, match=hint):
+        targets.parse(typed)
+
+
+def test_with_no_arch_the_machine_is_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr(installed, "_KFD_NODES", tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(elfprobe.NotFoundError, match="no GPU was found"):
+        elfprobe.open(WHEEL).check()
+    (tmp_path / "nvidia-smi").write_text(
+        "#!/bin/sh\necho '9.0, 580.65.06'; echo '9.0, 580.65.06'\n"
+    )
+    os.chmod(tmp_path / "nvidia-smi", 0o755)
+    for node, version in enumerate((0, 90010)):
+        (tmp_path / str(node)).mkdir()
+        (tmp_path / f"{node}/properties").write_text(
+            f"simd_count 0\ngfx_target_version {version}\n"
+        )
+    assert installed.gpus_and_driver() == (["sm_90", "gfx90a"], 580)
+    assert {result.arch for result in elfprobe.open(WHEEL).check().results} == {"sm_90", "gfx90a"}
