@@ -14,3 +14,5 @@ endfunction()
 
 add_native_library(cubin native/cubin/kernels.c)
 add_native_library(strings native/strings/gather.c)
+file(GLOB dwarf_sources native/dwarf/*.c)
+add_native_library(dwarf ${dwarf_sources})

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from harness import MissingToolError
 
-GROUPS = ["reading"]
+GROUPS = ["reading", "symbolizing"]
 
 for group in sys.argv[1:] or GROUPS:
     print(f"# {group}", flush=True)

@@ -21,6 +21,7 @@ def examples(tmp_path, monkeypatch):
     shutil.copy(WHEEL, tmp_path / "sample.whl")
     for name, case in (("old", "no_spills"), ("new", "sm_90")):
         shutil.copy(CUDA / f"{case}.cubin", tmp_path / f"{name}.cubin")
+    shutil.copy(CUDA / "lineinfo.fatbin", tmp_path / "lines.fatbin")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 

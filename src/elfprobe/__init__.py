@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from elfprobe._elf.view import Elf
     from elfprobe._images.diff import diff
     from elfprobe._images.image import Image, open
+    from elfprobe._symbolize.symbolizer import symbolize
 
 __version__ = "0.1.0"
 
@@ -21,6 +22,7 @@ __all__ = [
     "UnsupportedError",
     "diff",
     "open",
+    "symbolize",
 ]
 
 # Each job is imported at its first use, so that a program pays only for the ones it runs.
@@ -29,6 +31,7 @@ _HOMES = {
     "Image": "_images.image",
     "diff": "_images.diff",
     "open": "_images.image",
+    "symbolize": "_symbolize.symbolizer",
 }
 
 if not TYPE_CHECKING:

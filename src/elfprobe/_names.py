@@ -17,8 +17,9 @@ def demangle(name: str) -> str:
         return name
     import pycxxfilt
 
+    mangled, at, label = name.partition("@")  # a version, or `plt`
     try:
-        return pycxxfilt.demangle(name) or name
+        return (pycxxfilt.demangle(mangled) or mangled) + at + label
     except ValueError:
         return name
 

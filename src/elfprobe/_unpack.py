@@ -25,8 +25,8 @@ def unpack(packed: Span, codec: Codec, size: int | None, crc: int | None = None)
     with _decoding(packed, codec):
         if codec == "lz4":
             return Span(_lz4_block(packed, size or 0), packed.locator)
-        if codec == "zstd" and size and size <= _LARGEST_IN_MEMORY and crc is None:
-            whole = _zstd_frame(packed, size)
+        if codec in ("zstd", "zlib") and size and size <= _LARGEST_IN_MEMORY and crc is None:
+            whole = (_zstd_frame if codec == "zstd" else _zlib_stream)(packed, size)
             if whole is not None:
                 return Span(whole, packed.locator)
     chunks = _checked(packed, stream(packed, codec), size, crc)
@@ -179,6 +179,14 @@ def _zstd_frame(packed: Span, size: int) -> bytes | None:
     if zstd_content_size(packed) != size:
         return None
     return zstandard.ZstdDecompressor().decompress(packed.view())
+
+
+def _zlib_stream(packed: Span, size: int) -> bytes | None:
+    import zlib
+
+    data = zlib.decompressobj().decompress(packed.view(), size + 1)
+    packed.evict()
+    return data if len(data) == size else None
 
 
 def _lz4_block(packed: Span, size: int) -> bytes:

@@ -4,6 +4,7 @@ import pytest
 
 import elfprobe
 from elfprobe._devices import installed, targets
+from elfprobe._images.check import machine
 from support import CUDA, WHEEL, cli, cli_json
 from support.writers import elf, fatbin, library, zip_of
 
@@ -127,7 +128,11 @@ def test_unreadable_code_is_never_called_absent(tmp_path):
     ],
 )
 def test_gpus_as_people_type_them(typed, meant):
-    assert targets.parse(typed) == meant.split()
+    assert machine(typed, None, True).gpus == meant.split()
+
+
+def test_a_product_selects_its_specific_code_too():
+    assert {each.arch for each in elfprobe.open(WHEEL).kernels(arch="H100")} == {"sm_90", "sm_90a"}
 
 
 @pytest.mark.parametrize(

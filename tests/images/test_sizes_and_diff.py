@@ -130,3 +130,23 @@ def test_gates(tmp_path):
         file.write(bytes(lean.stat().st_size // 20))
     for budget, status in (("5%", 0), ("4.9%", 1), ("1KiB", 0), ("100b", 1), ("5", 2)):
         cli("diff", lean, grown, "--max-growth", budget, status=status)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("libnvjpeg.36e11081.so.13", "libnvjpeg.0123abcd.so.13"),
+        ("libk-1a2b3c4d.so.1.2.0", "libk-99ffee00.so.1.3.0"),
+        ("p-1.0.data/purelib/k.so", "p-1.1.data/purelib/k.so"),
+        ("_C.cpython-311-x86_64-linux-gnu.so", "_C.cpython-312-x86_64-linux-gnu.so"),
+    ],
+)
+def test_a_release_renames_libraries_without_changing_them(names):
+    old, new = (writers.zip_of({name: (CUDA / "sm_90.cubin").read_bytes()}) for name in names)
+    assert elfprobe.diff(old, new).changes == ()
+
+
+def test_a_member_counts_as_the_file_it_would_be():
+    member = elfprobe.open(f"{WHEEL}::sample_kernels/libkernels.so")
+    outcome = elfprobe.diff(member, member.read())
+    assert outcome.old_size == outcome.new_size

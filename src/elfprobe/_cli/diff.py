@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         if args.by != "kernel":
             yield from report.size_table(args.by, outcome.changes, top, width)
             return
-        if libraries := diff.size_changes(old, new):
+        if not (archs or names) and (libraries := diff.size_changes(old, new)):
             yield from [*report.size_table("library", libraries, top, width), ""]
         yield from report.kernel_table(outcome.changes, top, naming, width)
 
@@ -98,6 +98,8 @@ def run(args: argparse.Namespace) -> int:
         if spilling := diff.new_spills(changes):
             first = f"{naming(spilling[0].name)} on {spilling[0].arch}"
             failures.append(f"new spills in {counted(len(spilling), 'kernel')}, such as {first}")
+        if diff.has_incomparable_spills(changes):
+            terminal.say("warning: OLD's toolkit recorded no spills, so NEW's cannot be compared")
     for failure in failures:
         terminal.say(failure)
     return inputs.status or (terminal.EXIT_FAILED if failures else terminal.EXIT_OK)

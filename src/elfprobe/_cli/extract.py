@@ -28,6 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"one of {', '.join(extraction.SUFFIXES)} (default: the first four); may repeat",
     )
     options.add_arch(parser, "only device code built for this architecture")
+    parser.add_argument(
+        "--relocate", action="store_true", help="give each function of a cubin its own address"
+    )
     parser.add_argument("--force", action="store_true", help="overwrite files that exist")
     parser.add_argument("--json", action="store_true", help="list the written files as JSON")
 
@@ -43,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         raise options.UsageError(f"{taken[0]} exists; nothing was written (--force overwrites)")
     options.spare_inputs(taken, [args.input])
     if not paths:
-        terminal.say(f"{root.locator}: holds no such image; nothing was written")
+        terminal.say(f"{root.locator}: nothing was written; `inspect -v` lists its kinds and archs")
     else:
         os.makedirs(args.folder, exist_ok=True)
 
@@ -51,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     progress = terminal.progress("extracting")
     for node, path in paths.items():
         try:
-            span = extraction.contents(node)
+            span = extraction.contents(node, args.relocate)
         except FormatError as error:
             node.fail(error)
             inputs.damaged(node)

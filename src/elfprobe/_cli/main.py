@@ -20,6 +20,7 @@ _COMMANDS = {
     "check": "say whether the device code in a file or folder runs on a GPU",
     "diff": "compare the kernels and sizes of two builds",
     "extract": "write device images out as files of their own",
+    "symbolize": "find the function, file and line of addresses, or add up samples",
 }
 _EXAMPLE = "elfprobe inspect torch-2.14.1-cp311-cp311-manylinux_2_28_x86_64.whl"
 

@@ -12,6 +12,7 @@ from elfprobe._errors import NotFoundError
 # `+PTX` is TORCH_CUDA_ARCH_LIST's, `-real` and `-virtual` are CMake's.
 _CUDA_SPELLING = r"(?:sm|compute|cc)?[_ -]?(\d{1,2})\.?(\d)([af]?)(?:\+ptx|-real|-virtual)?"
 _AMD_SPELLING = r"(gfx[0-9a-f]{3,4}|gfx[\d-]+-generic)((?::(?:sramecc|xnack)[+-])*)"
+_SUFFIXES = (("a", 90), ("f", 100))
 _NOT_THE_MODEL = (
     r"\b(nvidia|geforce|tesla|jetson|amd|instinct|radeon( pro)?|pcie|nvl|sxm\d?|hbm\d\w?|\d+ ?gb"
     r"|blackwell|generation|laptop|gpu)\b|(ti|super|xtx?|gre|\s)+$"
@@ -28,11 +29,14 @@ def parse(spellings: str | Iterable[str]) -> list[str]:
 
 def _parse_item(item: str) -> Iterator[str]:
     """Spaces separate a list too, but only where they are not part of a product's name."""
-    whole = _recognise(item.lower())
-    for arch in [whole] if whole else map(_recognise, item.lower().split()):
+    for word in [item.lower()] if _recognise(item.lower()) else item.lower().split():
+        arch = _recognise(word)
         if arch is None:
             raise NotFoundError(_unknown(item))
         yield arch
+        # A product means the GPU, and so also the code that only it or its family runs.
+        if arch.startswith("sm_") and not re.fullmatch(_CUDA_SPELLING, word):
+            yield from (arch + suffix for suffix, first in _SUFFIXES if int(arch[3:]) >= first)
 
 
 def _recognise(word: str) -> str | None:

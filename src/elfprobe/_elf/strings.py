@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from elfprobe import _native
@@ -14,7 +14,7 @@ _ROOM_A_NAME = 512
 
 
 @cache
-def _gather_names() -> ctypes._CFuncPtr:
+def _gather_names() -> Callable[..., int]:
     function = _native.load("strings").gather_names
     function.argtypes = (ctypes.c_void_p, ctypes.c_uint64) * 3
     function.restype = ctypes.c_int64

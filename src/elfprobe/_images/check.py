@@ -116,7 +116,7 @@ class _Library:
 
     def add(self, node: Node) -> None:
         if node.failure:
-            self._unreadable[self._container_of(node)] = f"it is damaged: {node.error}"
+            self._unreadable[self._container_of(node)] = f"cannot read all of it: {node.error}"
         elif is_device_image(node):
             if node.kind != "spu" and not node.is_link_input:
                 self._containers[self._container_of(node)].append(node)

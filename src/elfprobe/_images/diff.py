@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import zip_longest
@@ -18,7 +18,9 @@ from elfprobe._images.node import FOLDER_KINDS, Node
 from elfprobe._images.opening import Source, open_node
 from elfprobe._names import NameFilter
 
-_AUDITWHEEL_HASH = re.compile(r"(-[0-9a-f]{8})+(?=\.[^/]*$)")
+_AUDITWHEEL_HASH = re.compile(r"([-.][0-9a-f]{8})+(?=\.[^/]*$)")
+# What a release changes in a library's path: its soversion, Python's tag, the wheel's version.
+_VERSIONS = re.compile(r"(?<=\.so)[.\d]+$|\.(cpython-[\w-]+|abi3)(?=\.so$)|-[^/-]+(?=\.data/)")
 
 _KernelKey = tuple[str, str, str]  # library, stable name, architecture
 
@@ -84,18 +86,34 @@ class Build:
         key = "library" if by == "kernel" else by
         self.breakdown = sizes.Breakdown([key], archs or (), names, needs_kernels)
         self.breakdown.add_tree(root, walk, on_damage)
+        self._libraries = list(_library_paths(root, root))
 
-    def library_name(self, path: str, other: Build) -> str:
-        """Two lone libraries are each other's match. One beside a folder goes by its base name."""
+    def library_names(self, other: Build) -> Callable[[str], str]:
+        """From a library's path to the name under which both builds know it."""
         are_folders = [build.root.kind in FOLDER_KINDS for build in (self, other)]
-        if not any(are_folders):
-            return min(self.root.entry.step, other.root.entry.step)
-        return _AUDITWHEEL_HASH.sub("", path if all(are_folders) else os.path.basename(path))
+        if not any(are_folders):  # two lone libraries are each other's match
+            return lambda _: min(self.root.entry.step, other.root.entry.step)
+
+        def unhashed(path: str) -> str:
+            return _AUDITWHEEL_HASH.sub("", path if all(are_folders) else os.path.basename(path))
+
+        ours, theirs = ({*map(unhashed, build._libraries)} for build in (self, other))
+        renamed = ours ^ theirs
+        versionless = Counter(_VERSIONS.sub("", name) for name in renamed)
+
+        def name_of(path: str) -> str:
+            name = unhashed(path)
+            loose = _VERSIONS.sub("", name)
+            return loose if name in renamed and versionless[loose] > 1 else name
+
+        return name_of
 
     def kernels(self, other: Build) -> defaultdict[_KernelKey, list[Kernel]]:
+        name_of = self.library_names(other)
+
         @cache
         def library_of(node: Node) -> str:
-            return self.library_name(node.library.name_within(self.root), other)
+            return name_of(node.library.name_within(self.root))
 
         stable = cache(stable_name)
         copies: defaultdict[_KernelKey, list[Kernel]] = defaultdict(list)
@@ -104,10 +122,11 @@ class Build:
         return copies
 
     def sizes(self, other: Build) -> dict[str, Bytes]:
+        name_of = self.library_names(other)
         totals: dict[str, Bytes] = {}
         for (name,), row in self.breakdown.rows.items():
             if self.breakdown.keys == ["library"] and not name.startswith("["):
-                name = self.library_name(name, other)
+                name = name_of(name)
             stored_size, size = totals.get(name, (0, 0))
             totals[name] = Bytes(stored_size + row.stored_size, size + row.size)
         return totals
@@ -115,7 +134,7 @@ class Build:
 
 def compare(old: Build, new: Build) -> Diff:
     changes = kernel_changes(old, new) if old.by == "kernel" else size_changes(old, new)
-    return Diff(old.root.stored_size or 0, new.root.stored_size or 0, changes)
+    return Diff(sizes.input_size(old.root), sizes.input_size(new.root), changes)
 
 
 def size_changes(old: Build, new: Build) -> tuple[Change, ...]:
@@ -149,6 +168,10 @@ def new_spills(changes: Iterable[Change]) -> list[Change]:
             for was, now in zip(_spills(change.old), _spills(change.new), strict=True)
         )
     ]
+
+
+def has_incomparable_spills(changes: Iterable[Change]) -> bool:
+    return any(_spills(each.old)[0] is None and _spills(each.new)[0] for each in changes)
 
 
 def _spills(kernel: Kernel | Bytes | None) -> tuple[int | None, int | None]:
@@ -191,3 +214,10 @@ def _change(
 
 def _largest_first(changes: Iterable[Change]) -> tuple[Change, ...]:
     return tuple(sorted(changes, key=lambda change: (-abs(change.growth), change.name)))
+
+
+def _library_paths(root: Node, node: Node) -> Iterator[str]:
+    if node.kind not in FOLDER_KINDS:
+        yield node.name_within(root)
+    for child in node.children() if node.kind in FOLDER_KINDS else ():
+        yield from _library_paths(root, child)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from elfprobe import _locator
 from elfprobe._bytes import Span
 from elfprobe._devices import targets
+from elfprobe._devices.relocation import relocated_cubin
 from elfprobe._images.node import Node
 
 CODE_KINDS = ("cubin", "ptx", "amdgpu", "spu")
@@ -49,8 +50,10 @@ def _stem(node: Node) -> str:
     return re.sub(r"[^\w.+@-]", "_", stem, flags=re.ASCII)[-_LONGEST_STEM:].lstrip(".-") or "image"
 
 
-def contents(node: Node) -> Span:
+def contents(node: Node, relocate: bool) -> Span:
     span = node.span()
+    if relocate and node.kind == "cubin":
+        return Span(relocated_cubin(node.elf()), node.locator)
     if node.kind == "ptx" and (end := span.find(b"\0")) >= 0:
         return span.part(0, end, "the text")  # a fatbin pads it, which ptxas does not take
     return span

@@ -82,6 +82,11 @@ def parse_keys(text: str) -> list[str]:
     return keys
 
 
+def input_size(root: Node) -> int:
+    """A member that is named as the input counts as the file that it would be."""
+    return (root.size if root.parent else root.stored_size) or 0
+
+
 def apportion(total: int, weights: Sequence[int]) -> list[int]:
     """Whole numbers in proportion to `weights` that add up to exactly `total`."""
     whole = sum(weights)
@@ -121,7 +126,7 @@ class Breakdown:
         self._seen: dict[tuple[str, str], set[str]] = {}
 
     def add_tree(self, root: Node, walk: Iterable[Node], on_damage: Callable[[Node], None]) -> None:
-        self._shares[root] = _Share(root.stored_size or 0, False, root.entry.step, None)
+        self._shares[root] = _Share(input_size(root), False, root.entry.step, None)
         self._seen.clear()
         awaiting_kernels = (node for node in walk if not self._settle(root, node))
         for node, kernels in kernels_by_image(awaiting_kernels, (), on_damage):

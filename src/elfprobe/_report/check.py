@@ -35,8 +35,8 @@ def text(
             lines.append(f"  built for {', '.join(result.supported)}")
         shown = result.missing_containers[: None if verbose else _CONTAINERS_SHOWN]
         for container in shown:
-            step = container.locator[len(result.locator) :].lstrip(":") or "it"
-            lines.append(f"  {step} has only {', '.join(container.archs)}")
+            step = container.locator[len(result.locator) :].lstrip(":")
+            lines += [f"  {step} has only {', '.join(container.archs)}"] if step else []
             names = map(naming, container.kernels or ())
             lines += [f"    {shorten(name, width - 4) if width else name}" for name in names]
         if len(shown) < result.missing:

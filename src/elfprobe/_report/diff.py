@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from elfprobe._devices.kernel import Kernel
 from elfprobe._images.diff import Bytes, Change, Diff
 from elfprobe._report.images import kernel_row
-from elfprobe._report.table import byte_size, number, table
+from elfprobe._report.table import UNKNOWN, byte_size, number, table
 
 
 def json_row(change: Change, demangle: bool) -> dict[str, object]:
@@ -48,7 +48,11 @@ def kernel_table(
     changes: Sequence[Change], top: int, naming: Callable[[str], str], width: int | None
 ) -> Iterator[str]:
     def figure(change: Change, field: str) -> str:
-        values = [number(getattr(side, field)) for side in (change.old, change.new) if side]
+        values = [
+            number(getattr(side, field)).replace(UNKNOWN, "?")
+            for side in (change.old, change.new)
+            if side
+        ]
         return "->".join(dict.fromkeys(values))
 
     def cells(change: Change) -> list[str]:

@@ -45,7 +45,7 @@ def kernel_row(kernel: Kernel, demangle: bool = True) -> dict[str, object]:
 
 def overview(root: Node, libraries: Sequence[Library], width: int | None) -> Iterator[str]:
     """One row for each library and architecture. On a terminal, plain libraries share lines."""
-    facts = [" ".join(filter(None, (root.kind, root.arch))), byte_size(root.size)]
+    facts = [" ".join(filter(None, dict.fromkeys((root.kind, root.arch)))), byte_size(root.size)]
     yield printable(f"{root.locator}: {', '.join(facts)}")
     names = {each.node: each.node.name_within(root) for each in libraries}
     plain = [each for each in libraries if each.is_plain]

@@ -20,7 +20,7 @@ class Group(NamedTuple):
 def grouped(
     rows: Mapping[tuple[str, ...], Size], order: Callable[[Group], Any], top: int | None
 ) -> Group:
-    """Nest the rows by their keys. Past `top` parts, the rest fold into one, so sums hold."""
+    """Nest the rows by their keys. Past `top` named parts, the rest fold into one, so sums hold."""
 
     def group(name: str, members: Sequence[tuple[tuple[str, ...], Size]], level: int) -> Group:
         if members and level == len(members[0][0]):
@@ -29,8 +29,12 @@ def grouped(
         for member in members:
             by_name[member[0][level]].append(member)
         parts = sorted((group(key, each, level + 1) for key, each in by_name.items()), key=order)
-        if top and len(parts) > top:
-            parts[top:] = [Group(f"[{counted(len(parts) - top, 'other')}]", _sum(parts[top:]), [])]
+        named = [part for part in parts if not part.name.startswith("[")]
+        if top and (rest := named[top:]):
+            parts = sorted(
+                [*named[:top], *(each for each in parts if each.name.startswith("["))], key=order
+            )
+            parts.append(Group(f"[{counted(len(rest), 'other')}]", _sum(rest), []))
         return Group(name, _sum(parts), parts)
 
     return group("total", list(rows.items()), 0)

@@ -63,7 +63,8 @@ function showPicture(data, format) {
 
   function box(trail, [x, y, width, height], background) {
     const node = trail.at(-1), value = node[1 + measure];
-    const label = `${nameOf(node)}  ${format(value, data.measures[measure][1])}`;
+    const tail = nameOf(node).replace(/^void |^[^ <(]*\/|\(anonymous namespace\)::|\w+::/g, "");
+    const label = `${7 * nameOf(node).length > width ? tail : nameOf(node)}  ${format(value, data.measures[measure][1])}`;
     const share = ((100 * value) / (data.tree[1 + measure] || 1)).toFixed(1);
     const figures = data.measures.map(([title, unit], at) => `${format(node[1 + at], unit)} ${title}`);
     const { style } = element(picture, "div", {

@@ -1,0 +1,129 @@
+/* The exported functions: indexing units by address, and assembling frames. */
+#include "internal.h"
+
+/* .debug_aranges is often absent or incomplete, so the units' own ranges are the index. */
+static bool index_unit(struct dwarf *dwarf, struct unit *unit, uint64_t index)
+{
+    struct entry root = {0};
+    if (!unit->has_root && !read_root(unit, &root))
+        return false;
+    if (!unit->is_code)
+        return true;
+    if (attribute(&root, RANGE_LIST).form || attribute(&root, HIGH_PC).form)
+        return add_ranges(unit, &root, &dwarf->units_by_address, index);
+    read_lines(unit);
+    for (uint64_t at = 0; at < unit->lines.by_address.count; at++) {
+        struct interval sequence = unit->lines.by_address.items[at];
+        if (!intervals_add(dwarf, &dwarf->units_by_address, sequence.low, sequence.high, index))
+            return false;
+    }
+    return unit->problem == FINE;
+}
+
+struct dwarf *dwarf_open(const struct dwarf_source *source)
+{
+    struct dwarf *dwarf = calloc(1, sizeof *dwarf);
+    if (!dwarf)
+        return NULL;
+    dwarf->source = *source;
+    dwarf->budget = 1 << 18;
+    file_init(&dwarf->supplement, dwarf, source->supplement, false);
+    file_init(&dwarf->main, dwarf, source->sections, false);
+    for (uint64_t index = 0; index < dwarf->main.units.count; index++)
+        if (!index_unit(dwarf, &dwarf->main.units.items[index], index))
+            dwarf->main.is_damaged = true;
+    /* Where the linker merged identical code, several units claim it. Let the first one win. */
+    for (uint64_t index = 0; index < dwarf->units_by_address.count; index++)
+        dwarf->units_by_address.items[index].owner ^= NOBODY;
+    intervals_sort(&dwarf->units_by_address);
+    for (uint64_t index = 0; index < dwarf->units_by_address.count; index++)
+        dwarf->units_by_address.items[index].owner ^= NOBODY;
+    return dwarf;
+}
+
+void dwarf_close(struct dwarf *dwarf)
+{
+    file_deinit(&dwarf->main);
+    file_deinit(&dwarf->supplement);
+    free(dwarf->units_by_address.items);
+    free(dwarf);
+}
+
+static struct frame frame_of(struct unit *unit, const struct row *row)
+{
+    return (struct frame){row->inlined_name, path_of(unit, row->file), row->line, row->column};
+}
+
+/* The innermost frame from the line table, then the call sites that CUDA's table records. */
+static uint32_t line_frames(struct unit *unit, uint64_t address, struct frame *frames)
+{
+    const struct interval *sequence = intervals_innermost(&unit->lines.by_address, address);
+    if (!sequence)
+        return 0;
+    const struct row *first = &unit->lines.rows.items[unit->lines.sequences.items[sequence->owner].first_row];
+    const struct row *row = row_in(unit, sequence, address);
+    uint32_t count = 0;
+    frames[count++] = frame_of(unit, row);
+    while (row->caller && row->caller <= row - first && count < MOST_FRAMES) {
+        row = &first[row->caller - 1];
+        frames[count++] = frame_of(unit, row);
+    }
+    return count;
+}
+
+static struct answer look_up(struct dwarf *dwarf, uint64_t address, struct frame *frames)
+{
+    const struct interval *home = intervals_innermost(&dwarf->units_by_address, address);
+    if (!home)
+        return (struct answer){.problem = dwarf->main.is_damaged ? DAMAGED : FINE};
+    struct unit *unit = &dwarf->main.units.items[home->owner];
+    read_lines(unit);
+    read_scopes(unit);
+    struct answer answer = {line_frames(unit, address, frames), unit->problem, true};
+    const struct interval *innermost = intervals_innermost(&unit->scopes_by_address, address);
+    if (!innermost || answer.frame_count > 1)
+        return answer;
+    if (!answer.frame_count)
+        frames[answer.frame_count++] = (struct frame){0};
+
+    for (struct scope *scope = &unit->scopes.items[innermost->owner];; scope = &unit->scopes.items[scope->caller]) {
+        name_scope(unit, scope);
+        frames[answer.frame_count - 1].function = scope->name;
+        if (!scope->name && scope->uses_supplement)
+            answer.problem = SUPPLEMENT_MISSING;
+        if (scope->caller == NOBODY || answer.frame_count == MOST_FRAMES) {
+            answer.wants_symbol = !scope->name || (!scope->is_mangled && unit->entries->is_cplusplus);
+            return answer;
+        }
+        frames[answer.frame_count++] =
+            (struct frame){NULL, path_of(unit, scope->call_file), scope->call_line, scope->call_column};
+    }
+}
+
+uint64_t dwarf_lookup(struct dwarf *dwarf, const uint64_t *addresses, uint64_t count,
+                      struct answer *answers, struct frame *frames, uint64_t capacity)
+{
+    uint64_t done = 0;
+    for (uint64_t used = 0; done < count && capacity - used >= MOST_FRAMES; done++) {
+        answers[done] = look_up(dwarf, addresses[done], frames + used);
+        used += answers[done].frame_count;
+    }
+    return done;
+}
+
+bool dwarf_line_in_sequence(struct dwarf *dwarf, uint64_t address, uint64_t end, struct frame *frame)
+{
+    unsigned matches = 0;
+    for (uint64_t index = 0; index < dwarf->main.units.count; index++) {
+        struct unit *unit = &dwarf->main.units.items[index];
+        read_lines(unit);
+        for (uint64_t at = 0; at < unit->lines.by_address.count; at++) {
+            const struct interval *sequence = &unit->lines.by_address.items[at];
+            if (sequence->low <= address && address < end && sequence->high == end) {
+                *frame = frame_of(unit, row_in(unit, sequence, address));
+                matches++;
+            }
+        }
+    }
+    return matches == 1;
+}

@@ -1,0 +1,94 @@
+/* The functions of a unit and their inlined copies. */
+#include "internal.h"
+
+enum { TAG_INLINED_SUBROUTINE = 0x1d, TAG_SUBPROGRAM = 0x2e };
+enum { DEEPEST_NESTING = 1024, LONGEST_REFERENCE_CHAIN = 16 };
+
+static bool walk_entries(struct unit *unit)
+{
+    struct unit *source = unit->entries;
+    struct cursor cursor = entries_at(source, source->entries_at);
+    uint32_t enclosing[DEEPEST_NESTING] = {NOBODY}; /* the scope around each level */
+    unsigned depth = 0;
+    do {
+        struct entry entry;
+        uint64_t entry_at = cursor.at;
+        if (!read_entry(source, &cursor, &entry))
+            return false;
+        uint32_t current = enclosing[depth];
+        bool is_inlined = entry.tag == TAG_INLINED_SUBROUTINE;
+        if ((is_inlined || entry.tag == TAG_SUBPROGRAM) &&
+            (attribute(&entry, HIGH_PC).form || attribute(&entry, RANGE_LIST).form)) {
+            uint64_t ranges_before = unit->scopes_by_address.count;
+            /* Code inlined into a discarded function has offsets that look like addresses. */
+            if (!is_inlined || current != NOBODY) {
+                struct scope *scope = PUSH(unit->file->dwarf, unit->scopes);
+                if (!scope)
+                    return false;
+                *scope = (struct scope){
+                    .entry_at = entry_at,
+                    .caller = is_inlined ? current : NOBODY,
+                    .call_file = (uint32_t)attribute(&entry, CALL_FILE).number,
+                    .call_line = (uint32_t)attribute(&entry, CALL_LINE).number,
+                    .call_column = (uint32_t)attribute(&entry, CALL_COLUMN).number,
+                };
+                current = (uint32_t)unit->scopes.count - 1;
+                if (!add_ranges(source, &entry, &unit->scopes_by_address, current))
+                    return false;
+            }
+            if (!is_inlined && unit->scopes_by_address.count == ranges_before)
+                current = NOBODY;
+        }
+        if (entry.has_children) {
+            if (++depth == DEEPEST_NESTING)
+                return false;
+            enclosing[depth] = current;
+        } else if (!entry.tag && depth) {
+            depth--;
+        }
+    } while (depth && cursor.at < cursor.end);
+    return true;
+}
+
+void read_scopes(struct unit *unit)
+{
+    if (unit->scopes_read)
+        return;
+    unit->scopes_read = true;
+    struct unit *split = unit->split_name ? open_split_unit(unit) : NULL;
+    unit->entries = split ? split : unit;
+    if (!walk_entries(unit)) {
+        /* Half a tree would name the wrong function for code whose inlined copy is lost. */
+        unit->problem = DAMAGED;
+        unit->scopes_by_address.count = 0;
+    }
+    intervals_sort(&unit->scopes_by_address);
+}
+
+/* The names are often elsewhere: on the abstract function, or on its declaration. */
+void name_scope(struct unit *unit, struct scope *scope)
+{
+    if (scope->is_named)
+        return;
+    scope->is_named = true;
+    struct unit *source = unit->entries;
+    uint64_t offset = scope->entry_at;
+    for (int step = 0; source && step < LONGEST_REFERENCE_CHAIN; step++) {
+        struct cursor cursor = entries_at(source, offset);
+        struct entry entry;
+        if (!read_entry(source, &cursor, &entry))
+            return;
+        /* In C, a linkage name is an assembler alias such as __GI_malloc: the plain one is better. */
+        const char *linkage = string_of(source, attribute(&entry, LINKAGE_NAME));
+        if (linkage && linkage[0] == '_' && (linkage[1] == 'Z' || linkage[1] == 'R')) {
+            scope->name = linkage;
+            scope->is_mangled = true;
+            return;
+        }
+        struct value name = attribute(&entry, NAME), origin = attribute(&entry, ORIGIN);
+        if (!scope->name)
+            scope->name = string_of(source, name);
+        scope->uses_supplement |= is_in_supplement(name) || is_in_supplement(origin);
+        source = referent_of(source, origin, &offset);
+    }
+}

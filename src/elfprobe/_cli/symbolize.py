@@ -1,0 +1,126 @@
+"""`elfprobe symbolize`"""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import io
+import os
+import sys
+from collections.abc import Iterator
+
+from elfprobe._cli import options, terminal
+from elfprobe._names import NameFilter, demangle
+from elfprobe._report import symbols as report
+from elfprobe._report.json import document
+from elfprobe._report.table import counted
+from elfprobe._symbolize.search import Search
+from elfprobe._symbolize.symbolizer import Symbolizer
+
+EXAMPLE = "elfprobe symbolize -e ./prog 0x1139 main+0x20 libc.so.6+0x271ca"
+
+_READ_SIZE = 1 << 16
+_REASONS_SHOWN = 5
+
+# Line numbers and lines.
+Batch = list[tuple[int, str]]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "addresses",
+        nargs="*",
+        metavar="ADDRESS",
+        help="hex, function+offset, file+offset or a backtrace line (default: read from stdin)",
+    )
+    parser.add_argument("-e", dest="image", metavar="INPUT", help="the image: a file or a locator")
+    parser.add_argument("-p", dest="pid", type=options.count, help="a running process")
+    parser.add_argument("--offsets", action="store_true", help="numbers are file offsets")
+    parser.add_argument(
+        "--summary", action="store_true", help="add up `ADDRESS [COUNT]` lines by function"
+    )
+    parser.add_argument(
+        "--search-dir",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="look for images and debug files anywhere under this; may repeat",
+    )
+    parser.add_argument("--sysroot", metavar="DIR", help="a copy of the other machine's /")
+    options.add_name_filters(parser, "a summary's functions")
+    options.add_demangle(parser)
+    options.add_output(parser, ".json", ".txt")
+    options.add_verbose(parser, "keep names whole on a terminal")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.summary and (args.include or args.exclude):
+        raise options.UsageError("-F and -x filter a summary: add --summary")
+    options.spare_inputs(args.outputs, filter(None, [args.image]))
+    search = Search(args.sysroot, args.search_dir)
+    symbolizer = Symbolizer(
+        args.image, args.pid, args.offsets, search, args.demangle and not args.summary
+    )
+    batches = (
+        [(number, line) for number, line in batch if line and not symbolizer.absorbs(line)]
+        for batch in (
+            [list(enumerate(map(str.strip, args.addresses), 1))] if args.addresses else _stdin()
+        )
+    )
+    if args.summary:
+        _summarize(args, symbolizer, batches)
+        return terminal.EXIT_OK
+    answers = (symbolizer.batch([line for _, line in batch]) for batch in batches)
+    if args.outputs:
+        results = [result for batch in answers for result in batch]
+        formats = {
+            ".txt": lambda: map(report.text, results),
+            ".json": lambda: map(report.json_line, results),
+        }
+        options.emit(args, formats, always_print=False)
+        return terminal.EXIT_OK
+    for results in answers:
+        terminal.print_lines(map(report.json_line if args.json else report.text, results))
+        sys.stdout.flush()
+    return terminal.EXIT_OK
+
+
+def _stdin() -> Iterator[Batch]:
+    """The whole lines that have arrived so far, so that a co-process is never kept waiting."""
+    data = os.read(0, _READ_SIZE)
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
+    decoder = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8-sig")
+    decode = io.IncrementalNewlineDecoder(
+        decoder("replace" if is_utf16 else "surrogateescape"), True
+    ).decode
+    unfinished, first = "", 1
+    while True:
+        lines = (unfinished + decode(data, not data)).split("\n")
+        unfinished = lines.pop() if data else ""
+        yield list(enumerate(map(str.strip, lines), first))
+        first += len(lines)
+        if not data:
+            return
+        data = os.read(0, _READ_SIZE)
+
+
+def _summarize(args: argparse.Namespace, symbolizer: Symbolizer, batches: Iterator[Batch]) -> None:
+    from elfprobe._symbolize.samples import Summary, parse_sample
+
+    names = NameFilter(args.include, args.exclude)
+    summary = Summary(symbolizer, names, demangle if args.demangle else str)
+    for batch in batches:
+        samples = [parse_sample(line) for _, line in batch]
+        for (number, line), sample in zip(batch, samples, strict=True):
+            if sample is None:
+                terminal.say(f"line {number} was skipped: {line[:60]!r} is not ADDRESS [COUNT]")
+        summary.add(filter(None, samples))
+    rows = summary.rows()
+    unnamed = "[unattributed or filtered out]" if names else "[unattributed]"
+    formats: dict[str, options.Renderer] = {
+        ".txt": lambda: report.summary_table(rows, unnamed, options.width(args)),
+        ".json": lambda: document({"symbols": [row._asdict() for row in rows]}),
+    }
+    options.emit(args, formats, always_print=False)
+    for reason, count in summary.reasons.most_common(_REASONS_SHOWN):
+        terminal.say(f"{counted(count, 'sample')}: {reason}")

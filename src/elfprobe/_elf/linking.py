@@ -1,0 +1,75 @@
+"""Giving the code of an unlinked image addresses, and relocating its debug sections to them.
+
+In an object file or a cubin every code section starts at 0. Here each takes its file offset for
+its address, which is distinct and easy to check.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from elfprobe._bytes import Span
+from elfprobe._elf import constants as c
+from elfprobe._elf import labels, relocations
+from elfprobe._elf.file import ElfFile, SectionHeader
+from elfprobe._elf.symbols import static_symbols
+
+# The bytes that each absolute relocation writes. Debug sections hold others only for
+# thread-local variables, except on machines whose linkers move code, which are left out.
+_WIDTHS = {
+    c.EM_386: {1: 4},
+    c.EM_MIPS: {2: 4, 18: 8},
+    c.EM_PPC: {1: 4, 24: 4},
+    c.EM_PPC64: {1: 4, 24: 4, 38: 8, 43: 8},
+    c.EM_S390: {4: 4, 22: 8},
+    c.EM_SPU: {6: 4},
+    c.EM_ARM: {2: 4},
+    c.EM_X86_64: {1: 8, 10: 4, 11: 4},
+    c.EM_AARCH64: {257: 8, 258: 4},
+    c.EM_CUDA: {1: 4, 2: 8, 3: 4, 4: 8},
+    c.EM_AMDGPU: {3: 8, 6: 4},
+}
+
+
+def is_unlinked(file: ElfFile) -> bool:
+    if file.machine == c.EM_CUDA:
+        return not any(each.sh_addr for each in file.sections if each.sh_flags & c.SHF_EXECINSTR)
+    return file.header.e_type == c.ET_REL
+
+
+def is_placed(section: SectionHeader) -> bool:
+    return section.sh_type == c.SHT_PROGBITS and bool(section.sh_flags & c.SHF_ALLOC)
+
+
+def symbol_addresses(file: ElfFile) -> list[int]:
+    bases = {index: each.sh_offset for index, each in enumerate(file.sections) if is_placed(each)}
+    return [symbol.value + bases.get(symbol.section, 0) for symbol in static_symbols(file)]  # type: ignore[arg-type]
+
+
+def tables_for(file: ElfFile, target: int) -> Iterator[tuple[int, SectionHeader]]:
+    for index, table in enumerate(file.sections):
+        if table.sh_info == target and table.sh_type in relocations.SECTION_TYPES:
+            yield index, table
+
+
+def relocated(file: ElfFile, target: int, addresses: list[int]) -> Span:
+    """A section's contents with its relocations applied, given `symbol_addresses`."""
+    contents = file.contents(file.sections[target])
+    tables = [table for _, table in tables_for(file, target)]
+    if not tables:
+        return contents
+    if file.machine not in _WIDTHS:
+        machine = labels.machine(file.machine, file.is_little_endian)
+        raise contents.error(0, f"the relocations of an unlinked {machine} file cannot be applied")
+    data = bytearray(contents.view())
+    for table in tables:
+        entries = file.contents(table)
+        for offset, symbol, kind, addend in relocations.decode(file, table.sh_type, entries):
+            if width := _WIDTHS[file.machine].get(kind):
+                if symbol >= len(addresses) or offset + width > len(data):
+                    raise entries.error(0, "damaged: a relocation points outside its tables")
+                layout = file.struct("Q" if width == 8 else "I")
+                if addend is None:
+                    (addend,) = layout.unpack_from(data, offset)
+                layout.pack_into(data, offset, (addresses[symbol] + addend) % (1 << 8 * width))
+    return Span(bytes(data), contents.locator)

@@ -1,0 +1,1 @@
+"""A running process, this one or another: its maps, modules, memory and threads."""

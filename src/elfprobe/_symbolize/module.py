@@ -1,0 +1,288 @@
+"""One image to symbolize in.
+
+Addresses, file offsets and symbols are first turned into points. In a linked file a point is a
+virtual address. Where sections share addresses (objects, cubins, overlays) it is a file offset.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from elfprobe._elf import constants as c
+from elfprobe._elf import linking
+from elfprobe._elf.file import SectionHeader
+from elfprobe._errors import FormatError, UnsupportedError, cause_of
+from elfprobe._images.node import ELF_KINDS, Node
+from elfprobe._symbolize import dwarf
+from elfprobe._symbolize.debug_files import DebugFiles
+from elfprobe._symbolize.dwarf import Dwarf, Frame
+from elfprobe._symbolize.functions import Function, FunctionIndex, functions, with_name
+from elfprobe._symbolize.search import Search
+
+Naming = Callable[[str], str]
+Outcome = tuple[tuple[Frame, ...], str | None]
+
+_PROBLEMS = {
+    dwarf.DAMAGED: "the DWARF is damaged",
+    dwarf.SPLIT_MISSING: "inline frames are missing: no .dwo or .dwp file was found",
+    dwarf.SPLIT_STALE: "inline frames are missing: the .dwo file is of another build",
+    dwarf.SUPPLEMENT_MISSING: "names are missing: the dwz file that holds them was not found",
+}
+_NO_FRAME = Frame(None, None, None, None)
+
+
+class Miss(Exception):
+    """Why one address has no answer. The batch goes on."""
+
+
+def module_of(node: Node, search: Search, naming: Naming) -> Module:
+    if node.kind not in ELF_KINDS:
+        inside = [each for each in node.walk() if each.kind in ELF_KINDS]
+        if len(inside) != 1:
+            hint = f"; name one, such as {inside[0].locator}" if inside else ""
+            raise UnsupportedError(f"{node.locator}: holds {len(inside):,} ELF images{hint}")
+        node = inside[0]
+    if node.kind == "spu":
+        return SpuModule(node, search, naming)
+    if node.kind == "cubin":
+        return CubinModule(node, search, naming)
+    return (ObjectModule if linking.is_unlinked(node.elf()) else Module)(node, search, naming)
+
+
+class Module:
+    """A linked program or library."""
+
+    points_are_offsets = False
+
+    def __init__(self, node: Node, search: Search, naming: Naming) -> None:
+        self.node = node
+        self.name = os.path.basename(node.name) if node.kind != "spu" else node.name
+        self.file = node.elf()
+        self._naming = naming
+        self._debug = DebugFiles(node, self.file, search)
+        self._code = [each for each in self.file.sections if each.sh_flags & c.SHF_EXECINSTR]
+        self._by_name: dict[str, list[Function]] = {}
+
+    def from_address(self, address: int) -> int:
+        return address
+
+    def from_offset(self, offset: int) -> int:
+        address = self.file.address_of(offset)
+        if address is None:
+            raise Miss("no segment loads that file offset")
+        return address
+
+    def from_base(self, distance: int) -> int:
+        """`lib.so+0x1234`. For a program with a fixed address, tools print either kind."""
+        base = min((load.p_vaddr - load.p_offset for load in self.file.loads), default=0)
+        return self.from_address(distance + base if distance < base else distance)
+
+    def functions_named(self, name: str) -> list[Function]:
+        if name not in self._by_name:
+            self._by_name[name] = with_name(self._index.all, name)
+        return self._by_name[name]
+
+    def from_symbol(self, name: str, distance: int) -> int:
+        found = self.functions_named(name)
+        if len(found) != 1:
+            count = f"{len(found)} functions are" if found else "no function is"
+            raise Miss(f"{'ambiguous: ' * bool(found)}{count} named {name} in {self.name}")
+        if found[0].start + distance >= found[0].limit:
+            raise Miss(f"{name}+{distance:#x} is past the end of its section")
+        return found[0].start + distance
+
+    def address_of(self, point: int) -> int:
+        """The address to show for a point."""
+        return point
+
+    def resolve(self, points: Sequence[int]) -> list[Outcome]:
+        answers = self._look_up(points)
+        return [
+            (frames, None)
+            if frames and not (problem or wants_symbol)
+            else self._complete(point, frames, problem)
+            for point, frames, problem, wants_symbol in zip(points, *answers, strict=True)
+        ]
+
+    def _look_up(self, points: Sequence[int]) -> dwarf.Answers:
+        if self._dwarf:
+            return self._dwarf.lookup(points)
+        return dwarf.Answers([()] * len(points), [dwarf.FINE] * len(points), [1] * len(points))
+
+    def _complete(self, point: int, frames: tuple[Frame, ...], problem: int) -> Outcome:
+        """Name the outermost frame from the symbol tables, and say what is missing."""
+        *inner, outermost = frames or (_NO_FRAME,)
+        name = self._symbol_at(point)
+        if name and (outermost.function is None or name.startswith("_Z")):
+            frames = (*inner, outermost._replace(function=self._naming(name)))
+        reasons = [_PROBLEMS[problem]] if problem else []
+        if not frames:
+            reasons.append(self._why_unnamed(point))
+        if problem or not self._dwarf:
+            reasons += self._debug.remarks[-2:]
+        return frames, "; ".join(dict.fromkeys(reasons)) or None
+
+    def _symbol_at(self, point: int) -> str | None:
+        return self._index.name_at(point)
+
+    def _why_unnamed(self, point: int) -> str:
+        for section, name in zip(self.file.sections, self.file.section_names, strict=True):
+            start = section.sh_offset if self.points_are_offsets else section.sh_addr
+            if section.sh_flags & c.SHF_ALLOC and 0 <= point - start < section.sh_size:
+                is_code = section.sh_flags & c.SHF_EXECINSTR
+                return (
+                    f"no symbol covers it in {name}" if is_code else f"it is in {name}, not in code"
+                )
+        is_loaded = not self.points_are_offsets and self.file.offset_of(point) is not None
+        return "no symbol covers it" if is_loaded else f"it is outside the code of {self.name}"
+
+    def _lowest_code(self) -> int:
+        return min((section.sh_addr for section in self._code), default=0)
+
+    @cached_property
+    def _dwarf(self) -> Dwarf | None:
+        try:
+            holder = self._debug.separate or self.file
+            if not dwarf.has_dwarf(holder):
+                return None
+            supplement = self._debug.supplement(holder)
+            return Dwarf(
+                holder, supplement, self._debug.split_unit, self._lowest_code(), self._naming
+            )
+        except FormatError as error:
+            self._debug.remarks.append(f"the DWARF is unusable: {cause_of(error)}")
+            return None
+
+    def _functions(self) -> Iterator[Function]:
+        from elfprobe._elf import plt
+
+        def in_own_tables() -> Iterator[Function]:
+            return functions(self.file, [self.file], self.points_are_offsets)
+
+        def in_debug_files() -> Iterator[Function]:
+            tables = filter(None, (self._debug.separate, self._debug.mini))
+            return functions(self.file, () if self.points_are_offsets else tables)
+
+        def in_plt() -> Iterator[Function]:
+            for start, size, name in plt.stubs(self.file):
+                yield Function(start, (True,) * 4, name, size, start + size)
+
+        for source in (in_own_tables, in_debug_files, in_plt):
+            try:
+                yield from source()
+            except FormatError as error:
+                self._debug.remarks.append(f"symbols are missing: {cause_of(error)}")
+
+    @cached_property
+    def _index(self) -> FunctionIndex:
+        return FunctionIndex(self._functions())
+
+
+class ObjectModule(Module):
+    """An object file, in which every code section starts at address 0."""
+
+    points_are_offsets = True
+
+    def from_address(self, address: int) -> int:
+        homes = [each for each in self._code if 0 <= address - each.sh_addr < each.sh_size]
+        points = [address - each.sh_addr + each.sh_offset for each in homes]
+        if len(homes) > 1:
+            choices = [self._naming(self._symbol_at(each) or "unnamed code") for each in points[:3]]
+            raise Miss(
+                f"ambiguous: {len(homes)} code sections share this address ({', '.join(choices)}"
+                f"{', ...' * (len(homes) > 3)}); give a file offset or function+offset"
+            )
+        if not homes:
+            raise Miss(f"it is outside the code of {self.name}")
+        return points[0]
+
+    def from_offset(self, offset: int) -> int:
+        return offset
+
+    def _section_at(self, point: int) -> SectionHeader | None:
+        return next(
+            (each for each in self._code if 0 <= point - each.sh_offset < each.sh_size), None
+        )
+
+    def address_of(self, point: int) -> int:
+        section = self._section_at(point)
+        return point - section.sh_offset + section.sh_addr if section else point
+
+    def _lowest_code(self) -> int:
+        return 0
+
+
+class CubinModule(ObjectModule):
+    """Addresses are those of the relocated copy, in which they equal file offsets."""
+
+    def from_address(self, address: int) -> int:
+        return address if self._section_at(address) else super().from_address(address)
+
+    def address_of(self, point: int) -> int:
+        return point
+
+    def _symbol_at(self, point: int) -> str | None:
+        name = super()._symbol_at(point)
+        # A kernel's private copy of a device function is named $kernel$function.
+        return name and re.sub(r"^\$[^$]+\$", "", name)
+
+
+class SpuModule(ObjectModule):
+    """A Cell SPU program, whose overlays share addresses.
+
+    Code is attributed as OProfile does, which ignores symbol sizes, and which records
+    code on the stack as an offset past the end of any image.
+    """
+
+    _STACK_STUBS = range(0x10000000, 0x10000000 + 0x3FFFF)
+
+    @cached_property
+    def _index(self) -> FunctionIndex:
+        return FunctionIndex(self._functions(), ignore_sizes=True)
+
+    def _symbol_at(self, point: int) -> str | None:
+        return "__send_to_ppe(stack)" if point in self._STACK_STUBS else super()._symbol_at(point)
+
+    def _look_up(self, points: Sequence[int]) -> dwarf.Answers:
+        if linking.is_unlinked(self.file):
+            return super()._look_up(points)
+        answers = super()._look_up([self.address_of(point) for point in points])
+        for at, point in enumerate(points):
+            section = self._section_at(point)
+            frames = answers.frames[at] if section else ()
+            if section and (rivals := self._overlaid_with(section)):
+                frames = self._overlay_line(point, section, rivals)
+            # The symbol names the function, so that aliases and gaps go as OProfile has them.
+            if frames and self._symbol_at(point):
+                frames = (*frames[:-1], frames[-1]._replace(function=None))
+            answers.frames[at], answers.wants_symbol[at] = frames, 1
+        return answers
+
+    def _overlaid_with(self, section: SectionHeader) -> list[SectionHeader]:
+        start, end = section.sh_addr, section.sh_addr + section.sh_size
+        return [
+            each
+            for each in self._code
+            if each is not section and each.sh_addr < end and start < each.sh_addr + each.sh_size
+        ]
+
+    def _overlay_line(
+        self, point: int, section: SectionHeader, rivals: list[SectionHeader]
+    ) -> tuple[Frame, ...]:
+        """DWARF does not say which overlay a sequence is for, but where it ends can tell."""
+
+        def ends(home: SectionHeader) -> set[int]:
+            inside = (each for each in self._index.all if self._section_at(each.start) is home)
+            offsets = {each.start + each.size for each in inside} | {home.sh_offset + home.sh_size}
+            return {offset - home.sh_offset + home.sh_addr for offset in offsets}
+
+        own_ends = ends(section).difference(*map(ends, rivals))
+        address = self.address_of(point)
+        lines = (
+            [self._dwarf.line_in_sequence(address, end) for end in own_ends] if self._dwarf else []
+        )
+        found = tuple(filter(None, lines))
+        return found if len(found) == 1 else ()

@@ -1,0 +1,68 @@
+"""Addresses as people paste them."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+
+class Query(NamedTuple):
+    """`number` is an address, unless a `name` (a function or a file) or a `file` is its base."""
+
+    number: int
+    name: str | None = None
+    file: str | None = None
+    build_id: str | None = None
+    absolute: int | None = None  # where a log says that the code was loaded
+    is_absolute: bool = False  # `number` is that address, and `file` only says what it is in
+
+
+_HEX = r"(?:0[xX])?([0-9a-fA-F]{1,16})"
+_PLAIN = re.compile(_HEX)
+_SANITIZER = re.compile(
+    rf"#\d+\s+(?:0x{_HEX}\b)?(?:.*?\(([^()]+)\+{_HEX}\))?(?:.*\(BuildId: (\w+)\))?"
+)
+_GLIBC = re.compile(rf"(.*?)(?:\(([^()]*?)(?:([+-]){_HEX})?\))? ?\[0x{_HEX}\]")
+_PERF_SAMPLE = re.compile(rf"{_HEX}\s+\((.+)\)")
+_RELATIVE = re.compile(rf"(.+?)\s*\+\s*{_HEX}(?:/{_HEX})?")
+_NAME = re.compile(r"[A-Za-z_$.][\w$.@]*(?:::.+|[(<].*[)>])?")
+
+
+def parse(text: str) -> Query | None:
+    if plain := _PLAIN.fullmatch(text):
+        # A word such as `add` may be a function, too.
+        return Query(
+            int(plain[1], 16), text if text.isalpha() else None, is_absolute=text.isalpha()
+        )
+    if frame := _SANITIZER.match(text):
+        absolute = int(frame[1], 16) if frame[1] else None
+        if frame[2]:
+            return Query(int(frame[3], 16), None, frame[2], frame[4], absolute)
+        return None if absolute is None else Query(absolute)
+    if line := _GLIBC.fullmatch(text):
+        file, name, sign, distance, absolute = (
+            line[1] or None,
+            line[2],
+            line[3],
+            line[4],
+            int(line[5], 16),
+        )
+        if distance is None or file is None:
+            return Query(absolute, None, file, absolute=absolute)
+        return Query(int(sign + distance, 16), name or None, file, absolute=absolute)
+    if sample := _PERF_SAMPLE.fullmatch(text):
+        return Query(int(sample[1], 16), None, sample[2], is_absolute=True)
+    if relative := _RELATIVE.fullmatch(text):
+        return Query(int(relative[2], 16), relative[1])
+    return Query(0, text) if _NAME.fullmatch(text) else None
+
+
+def parse_perf_mapping(text: str) -> tuple[str, int, int, int] | None:
+    """(path, start, size, file offset) from a line of `perf script --show-mmap-events`."""
+    event = re.search(r"PERF_RECORD_MMAP2? .*?\[(\w+)\((\w+)\) @ (\w+).*?\]: \S+ (.+)", text)
+    try:
+        return (
+            (event[4], int(event[1], 16), int(event[2], 16), int(event[3], 16)) if event else None
+        )
+    except ValueError:
+        return None

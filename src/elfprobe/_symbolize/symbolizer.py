@@ -1,0 +1,268 @@
+"""Routes each address of a batch to its image, and asks each image once."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from operator import index
+from typing import TYPE_CHECKING, NamedTuple
+
+from elfprobe._elf.notes import build_id
+from elfprobe._errors import Error, NotFoundError, cause_of
+from elfprobe._images.image import Image
+from elfprobe._images.node import Node
+from elfprobe._images.opening import Source, open_node
+from elfprobe._names import demangle as demangled
+from elfprobe._symbolize import queries
+from elfprobe._symbolize.dwarf import Frame
+from elfprobe._symbolize.module import Miss, Module, module_of
+from elfprobe._symbolize.queries import Query
+from elfprobe._symbolize.search import Search
+
+if TYPE_CHECKING:
+    from elfprobe._process.maps import Mapping
+
+# An address's image, its point there, and the address to show.
+_Place = tuple[Module, int, int]
+_ADDRESSES = range(1 << 64)
+
+
+class Symbolized(NamedTuple):
+    """`frames` are innermost first. `reason` says why they are absent or incomplete."""
+
+    address: int | None
+    reason: str | None
+    frames: tuple[Frame, ...]
+    image: str | None
+
+
+def symbolize(
+    addresses: Iterable[int | str],
+    *,
+    image: Source | Image | None = None,
+    pid: int | None = None,
+    offsets: bool = False,
+    sysroot: str | os.PathLike[str] | None = None,
+    search_dirs: Iterable[str | os.PathLike[str]] = (),
+    demangle: bool = True,
+) -> list[Symbolized]:
+    """Find the function, file, line and inline frames of each address. A miss is a result too.
+
+    An address is a number, or text such as `main+0x20`, `lib.so+0x1234` or a line of a backtrace.
+    Numbers are virtual addresses in `image` (file offsets with `offsets`), or absolute in `pid`.
+    """
+    if isinstance(addresses, str | bytes | int):
+        raise TypeError("symbolize takes a list of addresses")
+    folders = [search_dirs] if isinstance(search_dirs, str | os.PathLike) else search_dirs
+    source = image._node if isinstance(image, Image) else image
+    symbolizer = Symbolizer(source, pid, offsets, Search(sysroot, folders), demangle)
+    return symbolizer.batch(list(addresses))
+
+
+class Symbolizer:
+    def __init__(
+        self,
+        image: Source | Node | None,
+        pid: int | None,
+        offsets: bool,
+        search: Search,
+        demangle: bool,
+    ) -> None:
+        if pid is not None and (image is not None or offsets):
+            raise Error("a process's addresses are absolute: give no image or file offsets with it")
+        self._search = search
+        self._naming: Callable[[str], str] = demangled if demangle else str
+        self._offsets = offsets
+        self._pid = pid
+        self._modules: dict[object, Module | str] = {}
+        self._perf_mappings: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
+        self._maps: list[Mapping] = []
+        self._main = None
+        if isinstance(image, str | os.PathLike):
+            image = search.image(os.fsdecode(image), is_local=True)
+        if image is not None:
+            node = image if isinstance(image, Node) else open_node(image)
+            self._main = module_of(node, search, self._naming)
+        self._read_maps()
+
+    def _read_maps(self) -> None:
+        if self._pid is not None:
+            from elfprobe._process.maps import read_maps
+
+            self._maps = read_maps(self._pid)
+
+    def absorbs(self, line: str) -> bool:
+        """Take in a line of `perf script` that describes the process rather than a sample."""
+        if "PERF_RECORD_" not in line:
+            return False
+        if mapping := queries.parse_perf_mapping(line):
+            self._perf_mappings[mapping[0]].append(mapping[1:])
+        return True
+
+    def batch(self, addresses: Sequence[int | str]) -> list[Symbolized]:
+        with suppress(NotFoundError):  # the files of a process that has ended can still answer
+            self._read_maps()
+        results: list[Symbolized] = [None] * len(addresses)  # type: ignore[list-item]
+        by_module: defaultdict[Module, list[tuple[int, int, int]]] = defaultdict(list)
+        for at, given in enumerate(addresses):
+            query = _query(given)
+            try:
+                module, point, shown = self._place(query, given)
+                by_module[module].append((at, point, shown))
+            except Miss as miss:
+                is_address = query and (query.is_absolute or not query.name)
+                results[at] = Symbolized(
+                    query.number if query and is_address else None, str(miss), (), None
+                )
+        for module, places in by_module.items():
+            outcomes = module.resolve([point for _, point, _ in places])
+            for (at, _, shown), (frames, reason) in zip(places, outcomes, strict=True):
+                results[at] = Symbolized(shown, reason, frames, module.name)
+        return results
+
+    def _place(self, query: Query | None, given: int | str) -> _Place:
+        if query is None:
+            raise Miss(f"not an address: {given!r}")
+        if self._pid is not None and query.absolute is not None:
+            return self._in_process(query.absolute)
+        if query.file:
+            return self._in_named_file(query, query.file)
+        if query.name:
+            if place := self._at_function(query.name, 0 if query.is_absolute else query.number):
+                return place
+            if not query.is_absolute:
+                return self._in_named_file(
+                    query._replace(name=None), query.name, may_be_function=True
+                )
+        if self._pid is not None:
+            return self._in_process(query.number)
+        if self._main is None:
+            raise Miss("no image was given, and the line names none")
+        convert = self._main.from_offset if self._offsets else self._main.from_address
+        return self._main, convert(query.number), query.number
+
+    def _at_function(self, name: str, distance: int) -> _Place | None:
+        if self._main and self._main.functions_named(name):
+            point = self._main.from_symbol(name, distance)
+            return self._main, point, self._main.address_of(point)
+        for mapping in self._maps:
+            if "x" in mapping.permissions and mapping.inode:
+                with suppress(Miss):
+                    module = self._mapped(mapping)
+                    point = module.from_symbol(name, distance)
+                    return module, point, self._absolute(mapping, module, point)
+        return None
+
+    @staticmethod
+    def _absolute(mapping: Mapping, module: Module, point: int) -> int:
+        return (module.file.offset_of(point) or 0) - mapping.offset + mapping.start
+
+    def _in_named_file(self, query: Query, file: str, may_be_function: bool = False) -> _Place:
+        mapping = next(
+            (
+                each
+                for each in self._maps
+                if "x" in each.permissions and file in (each.path, os.path.basename(each.path))
+            ),
+            None,
+        )
+        if query.is_absolute:
+            return self._in_perf_mapping(query.number, file)
+        try:
+            module = self._mapped(mapping) if mapping else self._named(file, query.build_id)
+        except Miss:
+            if may_be_function and not re.search(r"/|\.so", file) and not self._search.named(file):
+                raise Miss(f"no function or file is named {file}") from None
+            raise
+        if query.name:
+            point = module.from_symbol(query.name, query.number)
+        else:
+            point = (
+                module.from_offset(query.number)
+                if self._offsets
+                else module.from_base(query.number)
+            )
+        if point not in _ADDRESSES:
+            raise Miss("it is outside the address space")
+        return (
+            module,
+            point,
+            self._absolute(mapping, module, point) if mapping else module.address_of(point),
+        )
+
+    def _in_perf_mapping(self, address: int, file: str) -> _Place:
+        if file.startswith(("[", "//")):
+            raise Miss(f"it is in {file}, which is no file")
+        module = self._named(file, None)
+        for start, size, offset in reversed(self._perf_mappings[file]):
+            if 0 <= address - start < size:
+                return module, module.from_offset(address - start + offset), address
+        raise Miss(f"where {file} was loaded is not known: run perf script with --show-mmap-events")
+
+    def _in_process(self, address: int) -> _Place:
+        from elfprobe._process.maps import mapping_at
+
+        mapping = mapping_at(self._maps, address)
+        if mapping is None:
+            raise Miss(f"it is not mapped in process {self._pid}")
+        module = self._mapped(mapping)
+        return module, module.from_offset(address - mapping.start + mapping.offset), address
+
+    def _mapped(self, mapping: Mapping) -> Module:
+        from elfprobe._process.maps import readable_path
+
+        def find() -> Node:
+            if mapping.path == "[vdso]":
+                with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
+                    node = open_node(
+                        os.pread(memory.fileno(), mapping.end - mapping.start, mapping.start)
+                    )
+            elif not mapping.inode:
+                raise Miss(f"it is in {mapping.path or 'anonymous memory'}, which is no file")
+            elif path := readable_path(self._pid or "self", mapping):
+                node = open_node(path)
+            else:
+                raise Miss(f"cannot read {mapping.path}")
+            node.entry = node.entry._replace(name=mapping.path)
+            return node
+
+        return self._module((mapping.path, mapping.inode), find)
+
+    def _named(self, file: str, wanted_id: str | None) -> Module:
+        def find() -> Node:
+            main = self._main
+            is_main = main and os.path.basename(file) == main.name
+            if main and is_main and wanted_id in (None, build_id(main.file)):
+                return main.node
+            return self._search.image(file, wanted_id)
+
+        return self._module((file, wanted_id), find)
+
+    def _module(self, key: object, find: Callable[[], Node]) -> Module:
+        if key not in self._modules:
+            try:
+                node = find()
+                is_main = self._main and node is self._main.node
+                self._modules[key] = (
+                    self._main
+                    if self._main and is_main
+                    else module_of(node, self._search, self._naming)
+                )
+            except Error as error:
+                self._modules[key] = str(error)
+            except OSError as error:
+                self._modules[key] = f"{error.filename}: {cause_of(error)}"
+        module = self._modules[key]
+        if isinstance(module, str):
+            raise Miss(module)
+        return module
+
+
+def _query(given: int | str) -> Query | None:
+    if isinstance(given, str):
+        return queries.parse(given.strip())
+    number = index(given)
+    return Query(number) if number in _ADDRESSES else None
