@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(elfprobe C)
+project(elfprobe C ASM)
 
 # Plain C without Python.h, loaded by ctypes, so that one wheel serves every Python.
 set(CMAKE_C_STANDARD 11)
@@ -16,3 +16,23 @@ add_native_library(cubin native/cubin/kernels.c)
 add_native_library(strings native/strings/gather.c)
 file(GLOB dwarf_sources native/dwarf/*.c)
 add_native_library(dwarf ${dwarf_sources})
+add_native_library(branches native/branches/x86_64.c)
+
+# Code that runs inside other functions: it must call no libc function behind our back, and
+# leave vector registers alone. On other CPUs, hooking and tracing raise UnsupportedError.
+set(cpu ${CMAKE_SYSTEM_PROCESSOR})
+set(unobtrusive -ffreestanding -fno-stack-protector -U_FORTIFY_SOURCE -fasynchronous-unwind-tables)
+if(cpu STREQUAL aarch64)
+  list(APPEND unobtrusive -mgeneral-regs-only -mno-outline-atomics)
+elseif(cpu STREQUAL x86_64)
+  list(APPEND unobtrusive -mgeneral-regs-only)
+else()
+  list(APPEND unobtrusive -mno-altivec -mno-vsx)
+endif()
+
+if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND EXISTS ${CMAKE_SOURCE_DIR}/native/hook/gate_${cpu}.S)
+  add_native_library(hook native/hook/commit.c native/hook/gate.c native/hook/threads.c
+                     native/hook/gate_${cpu}.S)
+  target_compile_options(hook PRIVATE ${unobtrusive})
+  target_link_options(hook PRIVATE -Wl,-z,now)
+endif()

@@ -18,10 +18,12 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# NVIDIA's tools and the real wheels that some tests compare against. Needs no root.
+# NVIDIA's tools, real wheels and Debian's CPython for other CPUs, which some tests need. No root.
 tools: $(VENV)/installed
 	$(BIN)/pip install -q -e '.[oracles]'
 	$(BIN)/python tests/support/samples.py
+	tests/support/foreign_python.sh arm64
+	tests/support/foreign_python.sh ppc64el
 
 # A plain install, because an editable one starts more slowly than what users get.
 bench:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "tests/support"))
 
 ELFPROBE = str(Path(sys.executable).with_name("elfprobe"))
 ROUNDS = 3

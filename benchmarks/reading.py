@@ -2,12 +2,10 @@
 
 from collections import Counter
 
-from harness import ELFPROBE, bound, output, python, ratio, side_by_side, tool
-
-import samples  # isort: skip
-from cuobjdump import as_resource_usage, resource_usage  # isort: skip
-
 import elfprobe
+import samples
+from cuobjdump import as_resource_usage, resource_usage
+from harness import ELFPROBE, bound, output, python, ratio, side_by_side, tool
 
 
 def cuda_library():

@@ -3,9 +3,11 @@
 import sys
 from importlib import import_module
 
-from harness import MissingToolError
+from harness import ROOT, MissingToolError
 
-GROUPS = ["reading", "symbolizing"]
+sys.path.append(str(ROOT / "tests/support"))
+
+GROUPS = ["reading", "symbolizing", "hooking"]
 
 for group in sys.argv[1:] or GROUPS:
     print(f"# {group}", flush=True)

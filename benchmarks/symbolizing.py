@@ -3,9 +3,8 @@
 import platform
 import tempfile
 
-from llvm_symbolizer import agreement, random_addresses
-
 from harness import ELFPROBE, bound, ratio, side_by_side, tool
+from llvm_symbolizer import agreement, random_addresses
 
 PROGRAMS = {
     "python3.11": "/usr/bin/python3.11",

@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from elfprobe._elf.view import Elf
     from elfprobe._images.diff import diff
     from elfprobe._images.image import Image, open
+    from elfprobe._isa.ia64 import Ia64Bundle
+    from elfprobe._isa.select import encode_jump
+    from elfprobe._patch.hooks import Hook, active_hooks, fail, hook, restore_all
     from elfprobe._symbolize.symbolizer import symbolize
 
 __version__ = "0.1.0"
@@ -16,18 +19,32 @@ __all__ = [
     "Elf",
     "Error",
     "FormatError",
+    "Hook",
     "HookError",
+    "Ia64Bundle",
     "Image",
     "NotFoundError",
     "UnsupportedError",
+    "active_hooks",
     "diff",
+    "encode_jump",
+    "fail",
+    "hook",
     "open",
+    "restore_all",
     "symbolize",
 ]
 
 # Each job is imported at its first use, so that a program pays only for the ones it runs.
 _HOMES = {
     "Elf": "_elf.view",
+    "Hook": "_patch.hooks",
+    "Ia64Bundle": "_isa.ia64",
+    "active_hooks": "_patch.hooks",
+    "encode_jump": "_isa.select",
+    "fail": "_patch.hooks",
+    "hook": "_patch.hooks",
+    "restore_all": "_patch.hooks",
     "Image": "_images.image",
     "diff": "_images.diff",
     "open": "_images.image",

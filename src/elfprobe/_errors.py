@@ -33,6 +33,17 @@ class HookError(Error):
     """A function cannot be patched or restored safely. Nothing was written."""
 
 
+def require(package: str, feature: str) -> None:
+    """Import a package that is not installed on every CPU."""
+    try:
+        __import__(package)
+    except ImportError:
+        name = package.partition(".")[0].replace("_", "-")
+        raise UnsupportedError(
+            f"{feature} needs the {name} package, which is not installed"
+        ) from None
+
+
 def cause_of(error: Exception) -> str:
     """Describe a failure without naming the file, for a row that names it already."""
     if isinstance(error, FormatError):

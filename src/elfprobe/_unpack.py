@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from elfprobe._bytes import Span
+from elfprobe._errors import require
 from elfprobe._limits import UNPACKED
 
 Codec = Literal["stored", "deflate", "zlib", "bzip2", "xz", "zip-lzma", "zstd", "lz4"]
@@ -190,6 +191,7 @@ def _zlib_stream(packed: Span, size: int) -> bytes | None:
 
 
 def _lz4_block(packed: Span, size: int) -> bytes:
+    require("lz4.block", "reading LZ4 data")
     import lz4.block
 
     if size > min(packed.size * _LZ4_BEST_RATIO, 0x7E000000):

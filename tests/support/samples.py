@@ -12,6 +12,7 @@ WHEELS = {
     "jax-rocm7-plugin": "0.10.2",
     "nvidia-cublas": "13.1.1.3",
 }
+CPU_TORCH = "torch==2.13.0"
 FOR_TESTS = ["torchvision", "jax-rocm7-plugin"]
 
 
@@ -36,6 +37,17 @@ def member(name, base_name):
             (inner,) = (each for each in wheel.namelist() if Path(each).name == base_name)
             Path(wheel.extract(inner, FOLDER / "unpacking")).rename(path)
     return path
+
+
+def cpu_torch():
+    """A folder from which `import torch` works. A CPU build is enough, if pip finds one."""
+    folder = FOLDER / "cpu-torch"
+    if not folder.exists():
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "--target", folder, CPU_TORCH],
+            check=True,
+        )
+    return folder
 
 
 if __name__ == "__main__":

@@ -53,6 +53,11 @@ def test_cubin_lines_equal_nvdisasm(build, arch, tmp_path):
     assert {int(start, 16) for start in starts} <= set(addresses)
 
 
+def test_a_device_function_by_its_own_name():
+    (result,) = elfprobe.symbolize(["total+0x10"], image=CUDA / "sm_90.cubin")
+    assert result.frames[-1].function == "total(float const*, int)"
+
+
 def test_an_unrelocated_cubin_address_is_ambiguous():
     assert "ambiguous" in elfprobe.symbolize([0x10], image=CUDA / "sm_90.cubin")[0].reason
 

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -130,6 +131,12 @@ def test_summary(elf_case, text):
     assert rows("-F", "p*", "-x", "private*") == [(None, 7), ("public_fn", 3)]
 
 
+def test_a_bare_library_name_and_a_missing_debug_link(elf_case, tmp_path):
+    assert elfprobe.symbolize(["libc.so.6(getpid+0) [0x1]"])[0].image == "libc.so.6"
+    (result,) = elfprobe.symbolize([0], image=shutil.copy(elf_case("linked.so"), tmp_path))
+    assert "linked.debug was not found" in result.reason
+
+
 def test_a_line_that_is_no_sample_is_named(elf_case):
     assert (
         "line 2"
@@ -142,6 +149,7 @@ def test_the_perf_recipe(elf_case, tmp_path):
         tool("perf"),
         "record",
         "-q",
+        "-g",
         "-N",
         "-o",
         "perf.data",
@@ -152,11 +160,29 @@ def test_the_perf_recipe(elf_case, tmp_path):
     if subprocess.run(record, cwd=tmp_path, capture_output=True).returncode:
         missing("permission to run perf")
     script = run(
-        "perf", "script", "-i", "perf.data", "--show-mmap-events", "-F", "ip,dso", cwd=tmp_path
+        "perf",
+        "script",
+        "-G",
+        "-i",
+        "perf.data",
+        "--show-mmap-events",
+        "-F",
+        "ip,dso",
+        cwd=tmp_path,
     )
     rows = cli_json("symbolize", "--summary", input=script)["symbols"]
     report = run(
-        "perf", "report", "-i", "perf.data", "-n", "--stdio", "--sort=symbol", cwd=tmp_path
+        "perf",
+        "report",
+        "-i",
+        "perf.data",
+        "-n",
+        "--stdio",
+        "--no-children",
+        "-g",
+        "none",
+        "--sort=symbol",
+        cwd=tmp_path,
     )
     samples = int(re.search(r"(\d+) +\[\.\] work::spin", report)[1])
     assert rows[0] == {"image": "busy", "function": "work::spin(long)", "samples": samples}

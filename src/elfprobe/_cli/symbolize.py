@@ -109,12 +109,17 @@ def _summarize(args: argparse.Namespace, symbolizer: Symbolizer, batches: Iterat
 
     names = NameFilter(args.include, args.exclude)
     summary = Summary(symbolizer, names, demangle if args.demangle else str)
+    skipped = 0
     for batch in batches:
         samples = [parse_sample(line) for _, line in batch]
         for (number, line), sample in zip(batch, samples, strict=True):
-            if sample is None:
+            if sample is None and (skipped := skipped + 1) <= _REASONS_SHOWN:
                 terminal.say(f"line {number} was skipped: {line[:60]!r} is not ADDRESS [COUNT]")
         summary.add(filter(None, samples))
+    if skipped > _REASONS_SHOWN:
+        terminal.say(
+            f"{skipped:,} lines were skipped; perf script needs -G --show-mmap-events -F ip,dso"
+        )
     rows = summary.rows()
     unnamed = "[unattributed or filtered out]" if names else "[unattributed]"
     formats: dict[str, options.Renderer] = {

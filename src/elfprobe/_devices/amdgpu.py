@@ -10,6 +10,7 @@ from elfprobe._devices.kernel import Kernel
 from elfprobe._elf.file import ElfFile, ElfHeader
 from elfprobe._elf.notes import find_notes
 from elfprobe._elf.symbols import dynamic_symbols, static_symbols
+from elfprobe._errors import require
 
 _NT_AMDGPU_METADATA = 32
 _NT_AMD_HSA_METADATA = 10  # version 2's YAML
@@ -72,6 +73,7 @@ def kernels(file: ElfFile, arch: str) -> list[Kernel]:
 
 def _metadata(file: ElfFile) -> Iterator[dict[str, Any]]:
     """A code object that was linked from several has a note for each."""
+    require("msgpack", "reading AMD kernels")
     import msgpack
 
     for data in find_notes(file, "AMDGPU", _NT_AMDGPU_METADATA):

@@ -178,6 +178,10 @@ class SymbolTable(Sequence[Symbol]):
         symbols = (self[index] for index in indices if index < self._count)
         return [symbol for symbol in symbols if symbol.name == name]
 
+    def mentions(self, text: str) -> bool:
+        """Whether any name may contain the text."""
+        return self._strings.find(encode_name(text)) >= 0
+
     def search(self, name: str) -> list[Symbol]:
         """Every symbol of that name, found in the string table without decoding the others."""
         raw = encode_name(name)

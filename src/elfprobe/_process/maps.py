@@ -6,6 +6,7 @@ import mmap
 import os
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from elfprobe._errors import NotFoundError
@@ -29,14 +30,18 @@ class Mapping(NamedTuple):
         )
 
 
-def read_maps(pid: int | str = "self") -> list[Mapping]:
+def read_maps(pid: int | str = "self") -> Sequence[Mapping]:
     try:
-        with open(f"/proc/{pid}/maps", "rb") as file:
-            lines = os.fsdecode(file.read()).split("\n")[:-1]
+        with open(f"/proc/{pid}/maps", "rb", buffering=0) as file:
+            return _parse(file.read())
     except (FileNotFoundError, ProcessLookupError):
         raise NotFoundError(f"there is no process {pid}") from None
+
+
+@lru_cache(maxsize=2)  # every patch reads the maps, and they seldom change
+def _parse(text: bytes) -> Sequence[Mapping]:
     mappings = []
-    for line in lines:
+    for line in os.fsdecode(text).split("\n")[:-1]:
         extent, permissions, offset, _, inode, *path = line.split(None, 5)
         start, _, end = extent.partition("-")
         mappings.append(
@@ -49,7 +54,7 @@ def read_maps(pid: int | str = "self") -> list[Mapping]:
                 "".join(path),
             )
         )
-    return mappings
+    return tuple(mappings)
 
 
 def mapping_at(mappings: Sequence[Mapping], address: int) -> Mapping | None:

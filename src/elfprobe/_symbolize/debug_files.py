@@ -28,6 +28,7 @@ class DebugFiles:
         self._file = file
         self._search = search
         self.remarks: list[str] = []
+        self.absent: str | None = None  # the debug link's file, if it was not found
 
     @cached_property
     def separate(self) -> ElfFile | None:
@@ -62,7 +63,9 @@ class DebugFiles:
             self._mirrored(name),
             self._moved(name),
         )
-        return self._first(candidates, objection)
+        found = self._first(candidates, objection)
+        self.absent = None if found or self.remarks else name
+        return found
 
     @cached_property
     def mini(self) -> ElfFile | None:
@@ -123,7 +126,10 @@ class DebugFiles:
         """A path that the image stores. From inside an archive, it never leads out of it."""
         parent = self._node.parent
         if self._path:
-            folders = {os.path.dirname(self._path), os.path.dirname(self._node.entry.path or "")}
+            folders = {
+                os.path.dirname(os.path.abspath(each or ""))
+                for each in (self._path, self._node.entry.path)
+            }
             paths = [os.path.join(folder, name) for folder in sorted(folders)]
             yield from self._on_disk([self._search.rooted(name)] if os.path.isabs(name) else paths)
         elif parent and parent.kind in ("zip", "archive"):

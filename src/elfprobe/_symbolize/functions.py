@@ -15,6 +15,7 @@ from elfprobe._names import demangle
 
 # Marks that assemblers and old compilers leave in code.
 _NOT_FUNCTIONS = (".L", "$a", "$d", "$t", "$x", "gcc2_compiled.")
+_CLONE_OR_RUST_HASH = re.compile(r"( \(\.[\w.]+\)| \[clone [\w.]+\]|::h[0-9a-f]{16})+$")
 
 
 class Function(NamedTuple):
@@ -122,14 +123,21 @@ def with_name(candidates: Iterable[Function], spelling: str) -> list[Function]:
         wanted = spelling.replace(" ", "")
         for each in candidates:
             if each.name.startswith(("_Z", "_R")) and identifier in each.name:
-                text = demangle(each.name)
+                text = _CLONE_OR_RUST_HASH.sub("", demangle(each.name))
                 short = _without_parameters(text)
-                forms = (text, short, short.partition(" ")[2], text.partition(" ")[2])
+                forms = (
+                    demangle(each.name),
+                    text,
+                    short,
+                    short.partition(" ")[2],
+                    text.partition(" ")[2],
+                )
                 if wanted in (form.replace(" ", "") for form in forms):
                     found.append(each)
 
-    def rank(each: Function) -> tuple[bool, bool]:
-        return bool(each.symbol and each.symbol.is_default_version is False), each.demerits[0]
+    def rank(each: Function) -> tuple[bool, ...]:
+        is_old_version = bool(each.symbol and each.symbol.is_default_version is False)
+        return ".cold" in each.name, is_old_version, each.demerits[0]
 
     best = min(map(rank, found), default=None)
     return list({each.start: each for each in found if rank(each) == best}.values())
@@ -140,6 +148,5 @@ def _without_parameters(text: str) -> str:
     for position in range(text.rfind(")"), 0, -1):
         depth += {")": 1, "(": -1}.get(text[position], 0)
         if not depth:
-            # A compiler's fragment, such as `f() (.cold)`, is not the function.
-            return "" if text.startswith("(.", position) else text[:position]
+            return text[:position]
     return text

@@ -121,6 +121,8 @@ class Module:
         reasons = [_PROBLEMS[problem]] if problem else []
         if not frames:
             reasons.append(self._why_unnamed(point))
+            if self._debug.absent:
+                reasons.append(f"its debug file {self._debug.absent} was not found")
         if problem or not self._dwarf:
             reasons += self._debug.remarks[-2:]
         return frames, "; ".join(dict.fromkeys(reasons)) or None
@@ -224,10 +226,10 @@ class CubinModule(ObjectModule):
     def address_of(self, point: int) -> int:
         return point
 
-    def _symbol_at(self, point: int) -> str | None:
-        name = super()._symbol_at(point)
+    def _functions(self) -> Iterator[Function]:
         # A kernel's private copy of a device function is named $kernel$function.
-        return name and re.sub(r"^\$[^$]+\$", "", name)
+        for function in super()._functions():
+            yield function._replace(name=re.sub(r"^\$[^$]+\$", "", function.name))
 
 
 class SpuModule(ObjectModule):

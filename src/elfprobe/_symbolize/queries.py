@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -26,6 +27,17 @@ _GLIBC = re.compile(rf"(.*?)(?:\(([^()]*?)(?:([+-]){_HEX})?\))? ?\[0x{_HEX}\]")
 _PERF_SAMPLE = re.compile(rf"{_HEX}\s+\((.+)\)")
 _RELATIVE = re.compile(rf"(.+?)\s*\+\s*{_HEX}(?:/{_HEX})?")
 _NAME = re.compile(r"[A-Za-z_$.][\w$.@]*(?:::.+|[(<].*[)>])?")
+
+
+def all_plain(addresses: Sequence[int | str]) -> list[int] | None:
+    """The numbers, if every address is a number or a plain hex one."""
+    if all(type(each) is int and 0 <= each < 1 << 64 for each in addresses):
+        return list(addresses)  # type: ignore[arg-type]
+    if all(
+        type(each) is str and _PLAIN.fullmatch(each) and not each.isalpha() for each in addresses
+    ):
+        return [int(each, 16) for each in addresses]  # type: ignore[arg-type]
+    return None
 
 
 def parse(text: str) -> Query | None:

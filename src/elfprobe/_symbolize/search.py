@@ -60,6 +60,19 @@ class Search:
         places = [self.rooted(path), *[path] * is_local]
         if is_local and not os.path.isabs(path):
             places.reverse()
+        if "/" not in path:
+            folders = (
+                f"/usr/lib/{os.uname().machine}-linux-gnu",
+                "/usr/lib64",
+                "/usr/lib",
+                "/lib64",
+                "/lib",
+            )
+            places += [
+                self.rooted(f"{folder}/{path}")
+                for folder in folders
+                if not (is_local or self.named(path))
+            ]
         rejected = []
         for place in filter(os.path.exists, dict.fromkeys(places)):
             node = open_node(place + inside)

@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from operator import index
 from typing import TYPE_CHECKING, NamedTuple
 
 from elfprobe._elf.notes import build_id
 from elfprobe._errors import Error, NotFoundError, cause_of
-from elfprobe._images.image import Image
 from elfprobe._images.node import Node
 from elfprobe._images.opening import Source, open_node
 from elfprobe._names import demangle as demangled
@@ -23,6 +23,7 @@ from elfprobe._symbolize.queries import Query
 from elfprobe._symbolize.search import Search
 
 if TYPE_CHECKING:
+    from elfprobe._images.image import Image
     from elfprobe._process.maps import Mapping
 
 # An address's image, its point there, and the address to show.
@@ -54,6 +55,8 @@ def symbolize(
     An address is a number, or text such as `main+0x20`, `lib.so+0x1234` or a line of a backtrace.
     Numbers are virtual addresses in `image` (file offsets with `offsets`), or absolute in `pid`.
     """
+    from elfprobe._images.image import Image
+
     if isinstance(addresses, str | bytes | int):
         raise TypeError("symbolize takes a list of addresses")
     folders = [search_dirs] if isinstance(search_dirs, str | os.PathLike) else search_dirs
@@ -79,7 +82,7 @@ class Symbolizer:
         self._pid = pid
         self._modules: dict[object, Module | str] = {}
         self._perf_mappings: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
-        self._maps: list[Mapping] = []
+        self._maps: Sequence[Mapping] = ()
         self._main = None
         if isinstance(image, str | os.PathLike):
             image = search.image(os.fsdecode(image), is_local=True)
@@ -105,6 +108,15 @@ class Symbolizer:
     def batch(self, addresses: Sequence[int | str]) -> list[Symbolized]:
         with suppress(NotFoundError):  # the files of a process that has ended can still answer
             self._read_maps()
+        if (
+            type(self._main) is Module
+            and not self._offsets
+            and (numbers := queries.all_plain(addresses))
+        ):
+            # The bulk of a profile needs no routing.
+            frames_of, reasons = zip(*self._main.resolve(numbers), strict=True)
+            rows = zip(numbers, reasons, frames_of, repeat(self._main.name))
+            return list(map(tuple.__new__, repeat(Symbolized), rows))
         results: list[Symbolized] = [None] * len(addresses)  # type: ignore[list-item]
         by_module: defaultdict[Module, list[tuple[int, int, int]]] = defaultdict(list)
         for at, given in enumerate(addresses):
@@ -200,7 +212,7 @@ class Symbolizer:
         for start, size, offset in reversed(self._perf_mappings[file]):
             if 0 <= address - start < size:
                 return module, module.from_offset(address - start + offset), address
-        raise Miss(f"where {file} was loaded is not known: run perf script with --show-mmap-events")
+        raise Miss(f"where {file} was loaded is not known: run perf script -G --show-mmap-events")
 
     def _in_process(self, address: int) -> _Place:
         from elfprobe._process.maps import mapping_at

@@ -1,0 +1,174 @@
+/* The gate stands between a hooked function's callers and whatever cannot be jumped to directly.
+ *
+ * gate_ARCH.S saves every register that a caller may keep a value in, which is more than the ABI
+ * says: GCC leaves values in scratch registers that it knows a local function spares.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <link.h>
+
+#include "hook.h"
+
+/* The registers that return values come first in both arrays. */
+struct registers {
+    uint64_t words[20];
+    uint64_t vectors[32][2];
+};
+
+enum kind { CALL, FAIL, RESOLVE, WATCH };
+enum { RETURNS_INTEGER = 1, RETURNS_FLOAT = 2, RETURNS_AGGREGATE = 4 };
+enum { GUARDED = 1, NOT_FROM_INTERPRETER = 2, NOT_FROM_GIL = 4 };
+enum { DEEPEST_NESTING = 8, MOST_WAITS = 2000 };
+
+#ifdef __x86_64__
+enum { AGGREGATE_VECTORS = 2 };
+#else
+enum { AGGREGATE_VECTORS = 8 };
+#endif
+
+struct gate {
+    uint64_t kind, next; /* `next` is what a call that is let through goes on to */
+    uint64_t target, stack_bytes, returns, policy;
+    uint64_t caller_start, caller_end; /* the interpreter's code, or for RESOLVE the loader's */
+    int (*holds_gil)(void);
+    uint64_t value, error, after, times;
+    uint64_t calls, failed;
+};
+
+void gate_invoke(const struct registers *arguments, uint64_t target, const void *stack,
+                 uint64_t stack_bytes, struct registers *results);
+
+#define THREAD_LOCAL static __thread __attribute__((tls_model("initial-exec")))
+THREAD_LOCAL const struct gate *entered[DEEPEST_NESTING];
+THREAD_LOCAL unsigned depth, own_work;
+
+static uintptr_t errno_offset, dlsym_return_address;
+
+static uintptr_t thread_pointer(void) { return (uintptr_t)&depth; /* or a fixed distance from it */ }
+
+__attribute__((constructor)) static void locate_errno(void)
+{
+    errno_offset = (uintptr_t)&errno - thread_pointer();
+}
+
+/* While this is positive, the thread's calls pass every gate: they are elfprobe's own. */
+EXPORT void add_own_work(int amount) { own_work += amount; }
+
+static void nothing(void) {}
+
+static void (*note_dlsym(void))(void)
+{
+    dlsym_return_address = (uintptr_t)__builtin_return_address(0);
+    return nothing;
+}
+
+/* Looking this up shows from where dlsym calls a resolver. */
+EXPORT void dlsym_landmark(void) __attribute__((ifunc("note_dlsym")));
+
+static void call(const struct gate *gate, struct registers *registers, const void *stack)
+{
+    struct registers results;
+    gate_invoke(registers, gate->target, stack, gate->stack_bytes, &results);
+    bool is_aggregate = gate->returns & RETURNS_AGGREGATE;
+    for (int index = 0; index < (is_aggregate ? 2 : gate->returns & RETURNS_INTEGER ? 1 : 0); index++)
+        registers->words[index] = results.words[index];
+    for (int index = 0; index < (is_aggregate ? AGGREGATE_VECTORS : gate->returns & RETURNS_FLOAT ? 1 : 0); index++) {
+        registers->vectors[index][0] = results.vectors[index][0];
+        registers->vectors[index][1] = results.vectors[index][1];
+    }
+}
+
+static bool is_from(const struct gate *gate, uint64_t caller)
+{
+    return caller >= gate->caller_start && caller < gate->caller_end;
+}
+
+static bool may_run_python(const struct gate *gate, uint64_t caller)
+{
+    for (unsigned index = 0; index < depth; index++)
+        if (entered[index] == gate)
+            return false;
+    if (own_work || depth == DEEPEST_NESTING)
+        return false;
+    if (gate->policy & NOT_FROM_INTERPRETER && is_from(gate, caller))
+        return false;
+    /* Waiting for the GIL reads the clock with the GIL's own mutex held. */
+    return !(gate->policy & NOT_FROM_GIL && is_from(gate, caller) && !gate->holds_gil());
+}
+
+static bool fails(struct gate *gate, struct registers *registers)
+{
+    uint64_t earlier = __atomic_fetch_add(&gate->calls, 1, __ATOMIC_RELAXED);
+    if (earlier < gate->after || earlier - gate->after >= gate->times)
+        return false;
+    __atomic_fetch_add(&gate->failed, 1, __ATOMIC_RELAXED);
+    if (gate->error != UINT64_MAX)
+        *(int *)(thread_pointer() + errno_offset) = (int)gate->error;
+    if (gate->returns)
+        *(gate->returns & RETURNS_FLOAT ? &registers->vectors[0][0] : &registers->words[0]) = gate->value;
+    return true;
+}
+
+/* Tells Python that the loader is here, holding its lock. A thread without the GIL must not wait
+ * for it, since its holder may want that lock: it leaves a request, and waits a bounded time. */
+static void watch(struct gate *gate, struct registers *registers)
+{
+    if (gate->holds_gil()) {
+        call(gate, registers, NULL);
+        return;
+    }
+    uint64_t request = __atomic_add_fetch(&gate->calls, 1, __ATOMIC_SEQ_CST);
+    for (int waits = 0; LOAD(gate->value) < request && waits < MOST_WAITS; waits++)
+        sleep_for(1000000);
+}
+
+/* Returns where to jump with the saved registers, or 0 to return to the caller. */
+uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t caller, const void *stack)
+{
+    switch (gate->kind) {
+    case FAIL:
+        return !own_work && fails(gate, registers) ? 0 : gate->next;
+    case RESOLVE:
+        /* A symbol points here while it is hooked. The loader is given the hook and dlsym the
+         * real function. Anyone else was bound while the symbol was half changed: a call. */
+        if (!is_from(gate, caller) && caller != dlsym_return_address)
+            return gate->next;
+        registers->words[0] = is_from(gate, caller) ? gate->next : gate->target;
+        return 0;
+    case WATCH:
+        if (!own_work)
+            watch(gate, registers);
+        return gate->next;
+    }
+    if (!(gate->policy & GUARDED)) {
+        call(gate, registers, stack);
+        return 0;
+    }
+    if (!may_run_python(gate, caller))
+        return gate->next;
+    entered[depth++] = gate;
+    call(gate, registers, stack);
+    depth--;
+    return 0;
+}
+
+struct load_order {
+    uint64_t *biases, count, capacity;
+};
+
+static int note_bias(struct dl_phdr_info *module, size_t size, void *data)
+{
+    struct load_order *order = data;
+    (void)size;
+    if (order->count < order->capacity)
+        order->biases[order->count++] = module->dlpi_addr;
+    return 0;
+}
+
+/* Here, because a Python callback would want the GIL while the loader's lock is held. */
+EXPORT uint64_t biases_in_load_order(uint64_t *biases, uint64_t capacity)
+{
+    struct load_order order = {biases, 0, capacity};
+    dl_iterate_phdr(note_bias, &order);
+    return order.count;
+}

@@ -1,0 +1,1 @@
+"""Planning patches, the two patchers, and hooks."""

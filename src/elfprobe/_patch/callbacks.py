@@ -1,0 +1,163 @@
+"""Python replacements: what is safe, and how one becomes a native function."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from _ctypes import CFuncPtr
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from elfprobe._bytes import align_up
+from elfprobe._errors import HookError
+from elfprobe._patch import stubs
+from elfprobe._patch.target import Target
+from elfprobe._process.local import LocalProcess
+
+# A ctypes function type.
+Prototype = Any
+
+# Python itself runs on these, and their callers hold locks that it would then want.
+_NEVER_PYTHON = {
+    "the allocator": r"(__libc_)?(malloc|calloc|realloc|reallocarray|free|memalign|posix_memalign"
+    r"|aligned_alloc|p?valloc|mmap|mmap64|munmap|mremap|mprotect|madvise|s?brk)|_Z(n[wa]|d[la]).*"
+    r"|_?Py(Mem|Object)_(Raw)?(Malloc|Calloc|Realloc|Free)",
+    "the loader": r"dl(m?open|close|v?sym|addr1?|error|_iterate_phdr)|_dl_.*|__tls_get_addr",
+    "the interpreter's locking": r"pthread_(mutex_(un|try)?lock|cond_\w+|[gs]etspecific|self)"
+    r"|sem_(post|\w*wait)|__errno_location|PyGILState_\w+|PyEval_(Save|Restore)Thread",
+}
+_CLOCKS = r"(__)?(clock_gettime|gettimeofday)"
+# The interpreter calls these with its objects half built, when no Python code may run.
+_INTERPRETER_HELPERS = r"(__)?w?(mem|str|wcs)(?!f?time|ptime|to|error|signal|coll|xfrm|fd)\w+|bcmp"
+_STRINGS = (ctypes.c_char_p, ctypes.c_wchar_p)
+_NOT_CALLED = object()
+_ARGUMENT_REGISTERS = 6
+
+
+def return_class(restype: Any) -> int:
+    if restype is None:
+        return 0
+    if not isinstance(restype, type) or issubclass(
+        restype, ctypes.Structure | ctypes.Union | ctypes.c_longdouble
+    ):
+        return stubs.RETURNS_AGGREGATE
+    return (
+        stubs.RETURNS_FLOAT
+        if issubclass(restype, ctypes.c_float | ctypes.c_double)
+        else stubs.RETURNS_INTEGER
+    )
+
+
+def stack_bytes(argtypes: tuple[Any, ...]) -> int:
+    """At least as many bytes as any ABI passes these arguments in on the stack."""
+    sizes = [align_up(ctypes.sizeof(each), 8) for each in argtypes]
+    are_simple = all(size == 8 for size in sizes)
+    return (
+        8 * max(len(sizes) - _ARGUMENT_REGISTERS, 0) if are_simple else sum(sizes) + 8 * len(sizes)
+    )
+
+
+def with_errno(restype: Any, argtypes: Sequence[Any], like: Prototype) -> Prototype:
+    flags = like._flags_ | ctypes._FUNCFLAG_USE_ERRNO  # type: ignore[attr-defined]
+    fields = {"_restype_": restype, "_argtypes_": argtypes, "_flags_": flags}
+    return type("CFunctionType", (CFuncPtr,), fields)
+
+
+def guard_for(process: LocalProcess, target: Target) -> stubs.Gate:
+    """The gate that keeps a Python replacement from the calls that it must not take."""
+    name = target.exported.name if target.exported else ""
+    for role, pattern in _NEVER_PYTHON.items():
+        if re.fullmatch(pattern, name) or (
+            role == "the loader" and target.module == process.loader()
+        ):
+            raise HookError(
+                f"cannot hook {target.label} with Python: it is part of {role}, so that can "
+                "deadlock. Use a native replacement, elfprobe.fail or elfprobe.trace"
+            )
+    interpreter = process.module_at(stubs.address_of(ctypes.pythonapi.PyGILState_Check))
+    start, end = interpreter.extent if interpreter else (0, 0)
+    policy = stubs.GUARDED
+    policy |= stubs.NOT_FROM_GIL if re.fullmatch(_CLOCKS, name) else 0
+    policy |= stubs.NOT_FROM_INTERPRETER if re.fullmatch(_INTERPRETER_HELPERS, name) else 0
+    return stubs.Gate(stubs.CALL, policy=policy, caller_start=start, caller_end=end)
+
+
+def make_callback(
+    prototype: Prototype,
+    replacement: Callable[..., Any],
+    next_address: int,
+    errors: list[BaseException],
+) -> object:
+    """A native function that calls `replacement`, and falls back on the original if that raises."""
+    restype, argtypes = prototype._restype_, tuple(prototype._argtypes_)
+    is_pointer = restype in _STRINGS or (
+        restype and issubclass(restype, ctypes._Pointer | CFuncPtr)
+    )
+    if return_class(restype) == stubs.RETURNS_AGGREGATE:
+        raise HookError("ctypes cannot return a structure or a long double from Python")
+    raw_restype = ctypes.c_void_p if is_pointer else restype
+    raw = with_errno(
+        raw_restype,
+        tuple(ctypes.c_void_p if each in _STRINGS else each for each in argtypes),
+        prototype,
+    )
+    call_next = raw(next_address)
+    if is_pointer or any(each in _STRINGS for each in argtypes):
+        replacement = _with_pointers(replacement, restype if is_pointer else None, argtypes)
+    usual = float if return_class(restype) == stubs.RETURNS_FLOAT else int
+
+    def dispatch(*arguments: Any) -> Any:
+        result: Any = _NOT_CALLED
+
+        def original(*passed: Any) -> Any:
+            nonlocal result
+            result = call_next(*passed)
+            return result
+
+        try:
+            value = replacement(original, *arguments)
+            if type(value) is usual or raw_restype is None:
+                return value
+            return (value if isinstance(value, raw_restype) else raw_restype(value)).value
+        except BaseException as error:
+            if not errors:
+                errors.append(error)
+            return call_next(*arguments) if result is _NOT_CALLED else result
+
+    return raw(dispatch)
+
+
+def _with_pointers(
+    replacement: Callable[..., Any], restype: Any, argtypes: tuple[Any, ...]
+) -> Callable[..., Any]:
+    """ctypes copies a char*. Here, what is passed on or returned unchanged keeps its address."""
+    returned: dict[bytes | str, Any] = {}  # a caller may keep these for as long as it likes
+
+    def convert(original: Callable[..., Any], *raw: Any) -> Any:
+        def as_value(kind: Any, address: Any) -> Any:
+            return ctypes.cast(address, kind).value if kind in _STRINGS else address
+
+        values = list(map(as_value, argtypes, raw))
+        results: list[tuple[Any, Any]] = []
+
+        def typed_original(*passed: Any) -> Any:
+            pairs = zip(passed, values, raw, strict=False)
+            result = original(
+                *(address if new is old else new for new, old, address in pairs),
+                *passed[len(raw) :],
+            )
+            value = result if restype is None else ctypes.cast(result, restype)
+            results.append((value.value if restype in _STRINGS else value, result))
+            return results[-1][0]
+
+        value = replacement(typed_original, *values)
+        if restype is None:
+            return value
+        for known, address in (*reversed(results), *zip(values, raw, strict=True)):
+            if value is known and restype in _STRINGS:
+                return address
+        if isinstance(value, bytes | str):
+            value = returned.setdefault(value, restype(value))
+        return ctypes.cast(value, ctypes.c_void_p).value
+
+    return convert

@@ -1,0 +1,251 @@
+"""Hooks: replacing a function of this process for a while, or making it fail."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import struct
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+from elfprobe._elf import constants as c
+from elfprobe._errors import HookError
+from elfprobe._patch import callbacks, stubs
+from elfprobe._patch.callbacks import Prototype
+from elfprobe._patch.patchers import BY_PRIORITY, Patcher
+from elfprobe._patch.target import Library, Target, find_target
+from elfprobe._process.local import this_process
+
+_NO_LIMIT = 2**64 - 1
+
+_patchers: dict[object, Patcher] = {}
+_active: list[Hook] = []  # oldest first
+
+
+def hook(
+    library: Library,
+    symbol: str | int,
+    replacement: Callable[..., Any] | int,
+    *,
+    prototype: Prototype = None,
+    method: str = "auto",
+) -> Hook:
+    """Prepare to replace a function of a loaded library, or with `library=None` of any.
+
+    `replacement` is a native function (a ctypes function or an address), or a Python callable
+    that gets the original first and needs a `prototype`, such as `CFUNCTYPE(c_int, c_int)`.
+    `method` is "inline", "got", or "auto" for the first of them that works.
+    """
+    is_native = isinstance(replacement, int | ctypes.c_void_p | ctypes._CFuncPtr)  # type: ignore[attr-defined]
+    if prototype is not None and not hasattr(prototype, "_argtypes_"):
+        raise TypeError("prototype must be a ctypes function type, such as CFUNCTYPE(c_int, c_int)")
+    if not is_native and (prototype is None or not callable(replacement)):
+        raise TypeError(
+            "a replacement is a native function, or a Python callable with a prototype="
+        )
+    if prototype is None and hasattr(replacement, "_argtypes_"):
+        prototype = type(replacement)
+    process = this_process()
+    with process.own_work:
+        target = find_target(process, library, symbol)
+        gate = None if is_native else callbacks.guard_for(process, target)
+        made = Hook(target, method, prototype)
+        if gate is None:
+            stubs.stubs().kept.append(replacement)
+            made._entry = stubs.address_of(replacement)
+            if not process.holds_code(made._entry):
+                raise HookError(f"the replacement, {made._entry:#x}, is not the address of code")
+            gate = stubs.Gate(stubs.CALL) if prototype and _is_called_directly(target) else None
+        else:
+            callback = callbacks.make_callback(prototype, replacement, made._next, made._errors)  # type: ignore[arg-type]
+            stubs.stubs().kept.append(callback)
+            made._entry = stubs.address_of(callback)
+        if gate:
+            gate.next, gate.target = made._next, made._entry
+            gate.returns = callbacks.return_class(prototype._restype_)
+            gate.stack_bytes = callbacks.stack_bytes(prototype._argtypes_)
+            made._entry = stubs.stubs().gate(gate)
+        return made
+
+
+def fail(
+    library: Library,
+    symbol: str | int,
+    *,
+    returns: int | float | None,
+    errno: int | None = None,
+    after: int = 0,
+    times: int | None = None,
+    method: str = "auto",
+) -> Fault:
+    """Prepare to let `after` calls through, and make the next `times` (or all) of them fail.
+
+    A failing call sets `errno`, if given, and returns `returns`; None is a null pointer. No
+    Python runs on the way, so this is safe on any function.
+    """
+    if after < 0 or (times or 0) < 0 or (errno or 0) < 0:
+        raise ValueError("errno, after and times cannot be negative")
+    gate = stubs.Gate(stubs.FAIL, after=after, times=_NO_LIMIT if times is None else times)
+    gate.error = _NO_LIMIT if errno is None else errno
+    if isinstance(returns, float):
+        gate.returns, (gate.value,) = (
+            stubs.RETURNS_FLOAT,
+            struct.unpack("Q", struct.pack("d", returns)),
+        )
+    elif -(1 << 63) <= (returns or 0) < 1 << 64:
+        gate.returns, gate.value = stubs.RETURNS_INTEGER, returns or 0
+    else:
+        raise ValueError(f"returns={returns} does not fit a register")
+    process = this_process()
+    with process.own_work:
+        fault = Fault(find_target(process, library, symbol), method, None)
+        gate.next, fault._gate = fault._next, gate
+        fault._entry = stubs.stubs().gate(gate)
+        return fault
+
+
+def _is_called_directly(target: Target) -> bool:
+    """Whether a caller may have been compiled knowing which registers the function spares."""
+    if target.module is None or target.exported is None or target.exported.other & 3:
+        return True
+    is_program = any(each.p_type == c.PT_INTERP for each in target.module.binary.file.segments)
+    return is_program and not target.module.binary.soname
+
+
+def _patcher_for(target: Target, method: str) -> Patcher:
+    kinds = [kind for kind in BY_PRIORITY if method in ("auto", kind.method)]
+    if not kinds:
+        raise ValueError(f"method must be 'auto', 'inline' or 'got', not {method!r}")
+    refusals = []
+    for kind in kinds:
+        key = (kind, kind.identity(target))
+        known = _patchers.get(key)
+        try:
+            if known is None or (not _stacked_on(known) and known.is_stale()):
+                known = _patchers[key] = kind(this_process(), target)
+        except HookError as refusal:
+            refusals.append(f"{kind.method}: {refusal}")
+            continue
+        if refusals:
+            warnings.warn(
+                f"{target.label} is hooked through import slots, which misses calls from inside "
+                f"its library ({refusals[0]})",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return known
+    alternative = {"inline": "Try method='got'", "got": "Try method='inline'"}.get(
+        method, "Hook its caller instead"
+    )
+    raise HookError(f"cannot hook {target.label} ({'; '.join(refusals)}). {alternative}")
+
+
+def _stacked_on(patcher: Patcher) -> list[Hook]:
+    return [each for each in _active if each._patcher is patcher]
+
+
+def _link(patcher: Patcher) -> None:
+    """Chain the hooks on one function, newest outermost. Every state on the way is callable."""
+    destination = patcher.original
+    for each in _stacked_on(patcher):
+        each._next_slot.value = destination
+        destination = each._entry
+    patcher.slot.value = destination
+
+
+class Hook:
+    """A prepared replacement. `with` or `apply()` activates it; it can be applied again."""
+
+    def __init__(self, target: Target, method: str, prototype: Prototype) -> None:
+        self._label = target.label
+        self._patcher = _patcher_for(target, method)
+        self._next, self._next_slot = stubs.stubs().switch(self._patcher.original)
+        self._entry = self._next
+        self._errors: list[BaseException] = []
+        like = prototype or ctypes.CFUNCTYPE(ctypes.c_int)
+        self._original = callbacks.with_errno(like._restype_, like._argtypes_, like)(self._next)
+        if prototype is None:
+            self._original.argtypes = None  # take any arguments, as a CDLL's function does
+
+    @property
+    def method(self) -> str:
+        """The patcher in use: `inline` or `got`."""
+        return self._patcher.method
+
+    @property
+    def original(self) -> Any:
+        """A ctypes function for what this hook hides: an older hook, or the function itself."""
+        return self._original
+
+    def apply(self) -> Self:
+        with self._patcher.process.own_work:
+            if self in _active:
+                raise HookError(f"this hook on {self._label} is applied already")
+            try:
+                if not _stacked_on(self._patcher):
+                    self._patcher.install()
+            except HookError as error:
+                raise HookError(f"cannot hook {self._label}: {error}") from None
+            _active.append(self)
+            _link(self._patcher)
+        return self
+
+    def restore(self) -> None:
+        """Undo the hook, if it is active. Then raise the first exception that it met, if any."""
+        with self._patcher.process.own_work:
+            if self in _active:
+                _active.remove(self)
+                _link(self._patcher)
+                self._next_slot.value = self._patcher.original
+                try:
+                    if not _stacked_on(self._patcher):
+                        self._patcher.remove()
+                except HookError as error:
+                    raise HookError(
+                        f"cannot restore {self._label}: {error}; nothing was written"
+                    ) from None
+        if self._errors:
+            raise self._errors.pop()
+
+    def __enter__(self) -> Self:
+        return self.apply()
+
+    def __exit__(self, *exception: object) -> None:
+        self.restore()
+
+    def __repr__(self) -> str:
+        state = "active" if self in _active else "inactive"
+        return f"<elfprobe.Hook on {self._label}, {self.method}, {state}>"
+
+
+class Fault(Hook):
+    """A hook that makes calls fail, and counts them."""
+
+    _gate: stubs.Gate
+
+    @property
+    def calls(self) -> int:
+        return int(self._gate.calls)
+
+    @property
+    def failed(self) -> int:
+        return int(self._gate.failed)
+
+
+def active_hooks() -> list[Hook]:
+    """The hooks that are applied, oldest first."""
+    return list(_active)
+
+
+@atexit.register
+def restore_all() -> None:
+    """Undo every hook, newest first. If any raises, the rest are undone before the first error."""
+    errors = []
+    for each in reversed(active_hooks()):
+        try:
+            each.restore()
+        except BaseException as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]

@@ -1,0 +1,193 @@
+"""The two ways to divert a function's calls in this process.
+
+A patcher sends them through one slot. Hooks then come and go by changing slots, which is a
+single store; code is patched only for the first hook on a function and restored after the last.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from elfprobe._elf import constants as c
+from elfprobe._errors import HookError
+from elfprobe._isa.interface import Function
+from elfprobe._patch import imports
+from elfprobe._patch.code import code_of
+from elfprobe._patch.planning import Detour, plan_inline, plan_slots
+from elfprobe._patch.stubs import RESOLVE, Gate, stubs
+from elfprobe._patch.target import Target
+from elfprobe._process.local import LocalProcess
+from elfprobe._process.maps import mapping_at
+from elfprobe._process.plan import Plan, Write
+
+_ANONYMOUS_CODE_READ = 64
+
+
+class Patcher(ABC):
+    """Making one checks that the function can be patched this way, and raises HookError if not."""
+
+    method: ClassVar[str]
+    priority: ClassVar[int]
+    slot: ctypes.c_uint64
+    original: int
+
+    def __init__(self, process: LocalProcess, target: Target) -> None:
+        self.process = process
+        self.target = target
+
+    @classmethod
+    @abstractmethod
+    def identity(cls, target: Target) -> object:
+        """Targets with equal identities share one patcher, on which their hooks stack."""
+
+    @abstractmethod
+    def install(self) -> None: ...
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+    def is_stale(self) -> bool:
+        """Whether what was planned no longer describes the code."""
+        return self.target.module is not None and self.target.module not in self.process.modules()
+
+    def _require_loaded(self) -> None:
+        if Patcher.is_stale(self):
+            raise HookError("its library was unloaded")
+
+
+class InlinePatcher(Patcher):
+    """Rewrites the function's entry, so it catches every caller."""
+
+    method = "inline"
+    priority = 37
+
+    def __init__(self, process: LocalProcess, target: Target) -> None:
+        super().__init__(process, target)
+        isa, function = process.isa, self._function()
+        entry = isa.entry(function)
+        self._expected = function.code[: entry.address + entry.size - function.address]
+        if module := process.module_at(target.address):
+            for reason in (
+                code_of(module.binary).intrusions(isa, [(function, entry)], module.bias).values()
+            ):
+                raise HookError(reason)
+        else:
+            inside = range(entry.address, entry.address + entry.size)
+            if any(
+                to in inside and not is_call
+                for _, to, is_call in isa.branches(function.code, function.address)
+            ):
+                raise HookError("a branch lands inside the patch")
+        if self.is_stale():
+            raise HookError("someone else has patched its entry")
+        detours: list[Detour] = []
+
+        def make(free: int, slot: int) -> bytes:
+            detours.append(plan_inline(isa, function, entry, free, slot))
+            return detours[0].stubs
+
+        self.slot = stubs().place(target.address, make)[1]
+        self._plan = detours[0].plan
+        self.slot.value = self.original = detours[0].original
+
+    def _function(self) -> Function:
+        address = self.target.address
+        if module := self.process.module_at(address):
+            return code_of(module.binary).function(address - module.bias, module.bias)
+        mapping = mapping_at(self.process.maps(), address)
+        if mapping is None or mapping.path == "[vdso]":
+            raise HookError("its code is the kernel's vDSO")
+        return Function(
+            address,
+            None,
+            self.process.read(address, min(mapping.end - address, _ANONYMOUS_CODE_READ)),
+        )
+
+    @classmethod
+    def identity(cls, target: Target) -> object:
+        return target.address
+
+    def is_stale(self) -> bool:
+        return (
+            super().is_stale()
+            or self.process.read(self.target.address, len(self._expected)) != self._expected
+        )
+
+    def install(self) -> None:
+        self._require_loaded()
+        self.process.apply(self._plan)
+
+    def remove(self) -> None:
+        self._require_loaded()
+        self.process.apply(self._plan.undone())
+
+
+class GotPatcher(Patcher):
+    """Rewrites import slots, so it catches only the calls that the loader binds."""
+
+    method = "got"
+    priority = 13
+
+    def __init__(self, process: LocalProcess, target: Target) -> None:
+        super().__init__(process, target)
+        if target.module is None or target.exported is None:
+            raise HookError("it is not exported, so no import slot leads to it")
+        self._home, self._symbol = target.module, target.exported
+        loader = process.loader()
+        if loader is None or "musl" in loader.binary.name:
+            raise HookError("the loader is not glibc's")
+        self.original = target.address
+        self._entry, self.slot = stubs().switch(target.address)
+        process.library.dlsym_landmark  # noqa: B018 (the lookup is what counts)
+        start, end = loader.extent
+        gate = Gate(RESOLVE, self._entry, target.address, caller_start=start, caller_end=end)
+        self._resolver = stubs().gate(gate)
+        self._symbol_writes: tuple[Write, ...] = ()
+        self._earlier: dict[int, bytes] = {}
+
+    @classmethod
+    def identity(cls, target: Target) -> object:
+        return target.module, target.exported
+
+    def install(self) -> None:
+        self._require_loaded()
+        isa, read, modules = (
+            self.process.isa,
+            self.process.reader(),
+            self.process.modules_in_load_order(),
+        )
+        slots = imports.slots_for(isa, modules, self._home, self._symbol, self.original, read)
+        plan = plan_slots(isa, slots, self._entry, read)
+        symbol = imports.redirect_symbol(
+            self._home, self._symbol, self._resolver, c.STT_GNU_IFUNC, read
+        )
+        self.process.apply(Plan(symbol + plan.writes))
+        self._symbol_writes = symbol
+        self._earlier = {write.address: write.old for write in plan.writes}
+
+    def remove(self) -> None:
+        self._require_loaded()
+        ours, real, read = (
+            struct.pack("Q", self._entry),
+            struct.pack("Q", self.original),
+            self.process.reader(),
+        )
+        writes = list(Plan(self._symbol_writes).undone().writes)
+        for module in self.process.modules():
+            for slot, _ in imports.slots_named(self.process.isa, module, self._symbol.name):
+                value, earlier = read(slot, 8), self._earlier.get(slot, real)
+                if value == ours:
+                    # A lazy slot's old value is good only if its library was not loaded anew since.
+                    is_good = module.holds(int.from_bytes(earlier, "little"))
+                    writes.append(Write(slot, ours, earlier if is_good else real))
+                elif slot in self._earlier and value not in (real, earlier):
+                    raise HookError(f"someone else has changed the import slot at {slot:#x}")
+        self.process.apply(Plan(tuple(writes)))
+
+
+BY_PRIORITY: list[type[Patcher]] = sorted(
+    (GotPatcher, InlinePatcher), key=lambda each: -each.priority
+)

@@ -1,0 +1,72 @@
+"""What patching needs of a process, whether it is this one or another."""
+
+from __future__ import annotations
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
+
+from elfprobe._bytes import align_up
+from elfprobe._errors import HookError
+from elfprobe._isa.interface import Isa
+from elfprobe._process.maps import Mapping, read_maps
+from elfprobe._process.modules import Module, modules_in
+from elfprobe._process.plan import Plan
+
+_LOWEST_MAPPABLE = 1 << 16
+_GRANULE = max(mmap.PAGESIZE, 1 << 12)
+_STACK_ROOM = 1 << 27
+
+
+class Process(ABC):
+    def __init__(self, pid: int | str, isa: Isa) -> None:
+        self.pid = pid
+        self.isa = isa
+        self._known_modules: dict[object, Module | None] = {}
+        self._last: tuple[Sequence[Mapping], list[Module]] = ((), [])
+
+    @abstractmethod
+    def read(self, address: int, size: int) -> bytes:
+        """Empty if the memory is not mapped."""
+
+    @abstractmethod
+    def apply(self, plan: Plan) -> None:
+        """Check the old bytes and write the new, or raise HookError having written nothing."""
+
+    @abstractmethod
+    def fill(self, address: int, code: bytes) -> None:
+        """Write to memory from `map_near` that nothing runs yet."""
+
+    @abstractmethod
+    def call(self, function: int, *arguments: int) -> int: ...
+
+    @abstractmethod
+    def map_code_at(self, address: int, size: int) -> bool:
+        """Map executable zeros exactly there, unless something else has taken the place."""
+
+    def maps(self) -> Sequence[Mapping]:
+        return read_maps(self.pid)
+
+    def modules(self) -> list[Module]:
+        maps = self.maps()
+        if maps is not self._last[0]:
+            self._last = maps, modules_in(self.pid, maps, self._known_modules)
+        return self._last[1]
+
+    def map_near(self, low: int, high: int, size: int) -> int:
+        """Executable memory that one branch reaches from anywhere between two addresses."""
+        size = align_up(size, _GRANULE)
+        below_all = Mapping(0, _LOWEST_MAPPABLE, "", 0, 0, "")
+        places = []
+        for before, after in pairwise([below_all, *self.maps()]):
+            first = align_up(max(before.end, high - self.isa.reach), _GRANULE)
+            ceiling = after.start - _STACK_ROOM * (after.path == "[stack]")
+            last = min(ceiling, low + self.isa.reach) // _GRANULE * _GRANULE - size
+            if first <= last:
+                # Always the top of a gap, and below the code if possible: a heap grows upwards.
+                places.append((last > low, abs(last - low), last))
+        for _, _, address in sorted(places):
+            if self.map_code_at(address, size):
+                return address
+        raise HookError("there is no free memory within a branch's reach of it")

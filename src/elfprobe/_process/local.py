@@ -1,0 +1,211 @@
+"""This process."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from elfprobe import _native
+from elfprobe._elf.notes import find_notes
+from elfprobe._errors import HookError
+from elfprobe._isa.select import isa_of
+from elfprobe._process.base import Process
+from elfprobe._process.maps import Mapping, mapping_at
+from elfprobe._process.modules import Module
+from elfprobe._process.plan import Plan, Write
+
+_MAP_FIXED_NOREPLACE, _PROT_BTI = 0x100000, 0x10
+_AT_BASE, _AT_HWCAP, _AT_HWCAP2, _HWCAP2_BTI = 7, 16, 26, 1 << 17
+_NT_GNU_PROPERTY, _AARCH64_FEATURES = 5, b"\0\0\0\xc0\x04\0\0\0"
+_DONE, _CHANGED, _PROTECTED = range(3)
+_MOST_MODULES = 1 << 14
+
+
+class _Write(ctypes.Structure):
+    _fields_ = (
+        ("address", ctypes.c_uint64),
+        ("old", ctypes.c_char_p),
+        ("new", ctypes.c_char_p),
+        ("size", ctypes.c_uint64),
+        ("protection", ctypes.c_uint64),
+    )
+
+
+class _OwnWork:
+    """One thread at a time patches, and its own calls pass every gate meanwhile.
+
+    Otherwise a hook that makes `read` or `malloc` fail could never be taken off.
+    """
+
+    def __init__(self, library: ctypes.PyDLL) -> None:
+        self._add = library.add_own_work
+        self._lock = threading.RLock()
+        # A child must not inherit the lock from a thread that it does not have.
+        os.register_at_fork(
+            before=self._lock.acquire,
+            after_in_parent=self._lock.release,
+            after_in_child=self._reset,
+        )
+
+    def _reset(self) -> None:
+        self._lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+    def __enter__(self) -> None:
+        self._add(1)
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+        self._add(-1)
+
+
+class LocalProcess(Process):
+    def __init__(self) -> None:
+        super().__init__("self", isa_of())
+        # PyDLL keeps the GIL, so that no other Python thread runs while the others are parked.
+        self.library = ctypes.PyDLL(_native.path_of("hook"))
+        self.own_work = _OwnWork(self.library)
+        self._libc = ctypes.CDLL(None)
+        word = ctypes.c_uint64
+        self._libc.mmap.restype = self._libc.getauxval.restype = word
+        self._libc.mmap.argtypes = (word, word, ctypes.c_int, ctypes.c_int, ctypes.c_int, word)
+        self._libc.munmap.argtypes = (word, word)
+        pointer = ctypes.c_void_p
+        self.library.commit.argtypes = (pointer, word, pointer, word, ctypes.c_bool, word, pointer)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.reader()(address, size)
+
+    def reader(self) -> Callable[[int, int], bytes]:
+        """For many reads with one look at the maps."""
+        maps = self.maps()
+
+        def read(address: int, size: int) -> bytes:
+            ends = (self._mapping_at(maps, at) for at in (address, address + size - 1))
+            is_readable = all(each and each.permissions[0] == "r" for each in ends)
+            return ctypes.string_at(address, size) if is_readable else b""
+
+        return read
+
+    def _mapping_at(self, maps: Sequence[Mapping], address: int) -> Mapping | None:
+        mapping = mapping_at(maps, address)
+        # With 64 KiB pages, qemu-user's maps leave out the page where a library's data ends.
+        if mapping is None and self.module_at(address):
+            return Mapping(address, address + 1, "rw-p", 0, 0, "")
+        return mapping
+
+    def call(self, function: int, *arguments: int) -> int:
+        result: int = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * (1 + len(arguments)))(function)(
+            *arguments
+        )
+        return result
+
+    def resolve_ifunc(self, resolver: int) -> int:
+        return self.call(resolver, self._libc.getauxval(_AT_HWCAP), 0)
+
+    def modules_in_load_order(self) -> list[Module]:
+        biases = (ctypes.c_uint64 * _MOST_MODULES)()
+        order = biases[: self.library.biases_in_load_order(biases, _MOST_MODULES)]
+        by_bias = {module.bias: module for module in self.modules()}
+        return [by_bias[bias] for bias in order if bias in by_bias]
+
+    def module_at(self, address: int) -> Module | None:
+        return next((module for module in self.modules() if module.holds(address)), None)
+
+    def holds_code(self, address: int) -> bool:
+        mapping = mapping_at(self.maps(), address)
+        return mapping is not None and "x" in mapping.permissions
+
+    def loader(self) -> Module | None:
+        return self.module_at(self._libc.getauxval(_AT_BASE))
+
+    def map_code_at(self, address: int, size: int) -> bool:
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED_NOREPLACE
+        mapped: int = self._libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_EXEC, flags, -1, 0)
+        if mapped not in (address, 2**64 - 1):  # an old kernel took the address for a hint
+            self._libc.munmap(mapped, size)
+        return mapped == address
+
+    def make_writable(self, address: int, size: int) -> None:
+        protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int)
+        if protect(("mprotect", self._libc))(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
+            raise HookError("memory for its slots cannot be made writable")
+
+    def fill(self, address: int, code: bytes) -> None:
+        write = Write(address, ctypes.string_at(address, len(code)), code)
+        self._commit(Plan((write,)), [mmap.PROT_READ | mmap.PROT_EXEC], stops_threads=False)
+
+    def apply(self, plan: Plan) -> None:
+        maps = self.maps()
+        protections = [self._protection(maps, write) for write in plan.writes]
+        # One store replaces one instruction safely. Anything more needs the other threads still.
+        is_torn = any(
+            protection & mmap.PROT_EXEC and write.address % 8 + len(write.new) > 8
+            for write, protection in zip(plan.writes, protections, strict=True)
+        )
+        self._commit(plan, protections, stops_threads=bool(plan.moves or is_torn))
+
+    def _protection(self, maps: Sequence[Mapping], write: Write) -> int:
+        first, last = (self._mapping_at(maps, write.address + at) for at in (0, len(write.new) - 1))
+        if (
+            not first
+            or not last
+            or first.permissions != last.permissions
+            or first.permissions[0] != "r"
+        ):
+            raise HookError(f"the memory at {write.address:#x} is no longer mapped as it was")
+        if first.permissions[3] == "s":
+            raise HookError(f"the memory at {write.address:#x} is shared with other processes")
+        is_guarded = "x" in first.permissions and self._is_guarded(write.address)
+        return first.protection | _PROT_BTI * is_guarded
+
+    def _is_guarded(self, address: int) -> bool:
+        """Whether the loader asked for BTI on that code. The maps do not show it."""
+        if self.isa.name != "aarch64" or not self._libc.getauxval(_AT_HWCAP2) & _HWCAP2_BTI:
+            return False
+        module = self.module_at(address)
+        notes = find_notes(module.binary.file, "GNU", _NT_GNU_PROPERTY) if module else ()
+        return any(
+            note.partition(_AARCH64_FEATURES)[2][:1] in (b"\1", b"\3", b"\5", b"\7")
+            for note in notes
+        )
+
+    def _commit(self, plan: Plan, protections: list[int], stops_threads: bool) -> None:
+        writes = (_Write * len(plan.writes))(
+            *(
+                _Write(*write, len(write.new), each)
+                for write, each in zip(plan.writes, protections, strict=True)
+            )
+        )
+        moves = (ctypes.c_uint64 * (2 * len(plan.moves)))(
+            *(at for move in plan.moves for at in move)
+        )
+        detail = ctypes.c_int64()
+        outcome = self.library.commit(
+            writes,
+            len(writes),
+            moves,
+            len(plan.moves),
+            stops_threads,
+            mmap.PAGESIZE,
+            ctypes.byref(detail),
+        )
+        if outcome == _CHANGED:
+            raise HookError(
+                f"someone else has changed the bytes at {writes[detail.value].address:#x}"
+            )
+        if outcome == _PROTECTED:
+            raise HookError(f"the system forbids writing at {writes[detail.value].address:#x}")
+        if outcome != _DONE:
+            raise HookError(
+                f"thread {detail.value} blocks signals as it runs, so it cannot be stopped"
+            )
+
+
+@cache
+def this_process() -> LocalProcess:
+    return LocalProcess()
