@@ -36,3 +36,10 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND EXISTS ${CMAKE_SOURCE_DIR}/native/hook/gate_$
   target_compile_options(hook PRIVATE ${unobtrusive})
   target_link_options(hook PRIVATE -Wl,-z,now)
 endif()
+
+if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND EXISTS ${CMAKE_SOURCE_DIR}/native/agent/entry_${cpu}.S)
+  add_native_library(agent native/agent/launches.c native/agent/reader.c native/agent/record.c
+                     native/agent/entry_${cpu}.S)
+  target_compile_options(agent PRIVATE ${unobtrusive})
+  target_link_options(agent PRIVATE -nostdlib -Wl,-z,defs)
+endif()

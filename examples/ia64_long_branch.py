@@ -1,12 +1,12 @@
-"""Write eight IA-64 programs that branch across the address space. Usage: PROGRAM [FOLDER]
+"""Write eight IA-64 programs that branch across the address space.
 
 Each takes, or must not take, one `brl` between two far-apart blobs. It exits 0 if the right
 code ran, and 2 if not.
 """
 
+import argparse
 import itertools
 import struct
-import sys
 from pathlib import Path
 
 from elfprobe import Ia64Bundle
@@ -68,7 +68,9 @@ def elf_file(blobs):
     return headers + body[len(headers) :]
 
 
-folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("folder", nargs="?", type=Path, default=".")
+folder = parser.parse_args().folder
 folder.mkdir(parents=True, exist_ok=True)
 directions = {"forward": (LOW, HIGH), "backward": (HIGH, LOW)}
 for kind, taken, direction in itertools.product(("call", "cond"), (True, False), directions):

@@ -1,16 +1,32 @@
+import shutil
+from contextlib import suppress
+
 import pytest
-from hypothesis import HealthCheck, settings
 
-from support import Builder
+from support import CUDA, Builder
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+# Under emulation only pytest is installed.
+with suppress(ImportError):
+    from hypothesis import HealthCheck, settings
+
+    checks = list(HealthCheck)
+    settings.register_profile(
+        "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=checks
+    )
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def hook_case(tmp_path_factory):
+    return Builder("hooks", tmp_path_factory.mktemp("fixtures"))
+
+
+@pytest.fixture(scope="session")
+def trace_case(tmp_path_factory, hook_case):
+    builder = Builder("trace", tmp_path_factory.mktemp("fixtures"))
+    shutil.copy(hook_case.folder / "shapes.S", builder.folder)
+    shutil.copy(CUDA / "zstd.fatbin", builder.folder)
+    return builder
 
 
 @pytest.fixture(scope="session")

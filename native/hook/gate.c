@@ -6,6 +6,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <link.h>
+#include <pthread.h>
 
 #include "hook.h"
 
@@ -15,9 +16,10 @@ struct registers {
     uint64_t vectors[32][2];
 };
 
-enum kind { CALL, FAIL, RESOLVE, WATCH };
+/* ORIGINAL calls on and notes the result; FALLBACK gives that result, or else calls on. */
+enum kind { CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK };
 enum { RETURNS_INTEGER = 1, RETURNS_FLOAT = 2, RETURNS_AGGREGATE = 4 };
-enum { GUARDED = 1, NOT_FROM_INTERPRETER = 2, NOT_FROM_GIL = 4 };
+enum { GUARDED = 1, NOT_FROM_INTERPRETER = 2, NOT_FROM_GIL = 4, NOT_AFTER_VFORK = 8 };
 enum { DEEPEST_NESTING = 8, MOST_WAITS = 2000 };
 
 #ifdef __x86_64__
@@ -31,7 +33,7 @@ struct gate {
     uint64_t target, stack_bytes, returns, policy;
     uint64_t caller_start, caller_end; /* the interpreter's code, or for RESOLVE the loader's */
     int (*holds_gil)(void);
-    uint64_t value, error, after, times;
+    uint64_t value, float_value, error, after, times;
     uint64_t calls, failed;
 };
 
@@ -39,15 +41,25 @@ void gate_invoke(const struct registers *arguments, uint64_t target, const void 
                  uint64_t stack_bytes, struct registers *results);
 
 #define THREAD_LOCAL static __thread __attribute__((tls_model("initial-exec")))
-THREAD_LOCAL const struct gate *entered[DEEPEST_NESTING];
+THREAD_LOCAL struct level {
+    const struct gate *gate;
+    uint64_t word, vector;
+    bool has_result;
+} entered[DEEPEST_NESTING];
 THREAD_LOCAL unsigned depth, own_work;
 
 static uintptr_t errno_offset, dlsym_return_address;
 
 static uintptr_t thread_pointer(void) { return (uintptr_t)&depth; /* or a fixed distance from it */ }
 
-__attribute__((constructor)) static void locate_errno(void)
+static long process_id;
+
+static void note_process_id(void) { process_id = system_call(SYS_getpid, 0, 0, 0, 0); }
+
+__attribute__((constructor)) static void set_up(void)
 {
+    note_process_id();
+    pthread_atfork(NULL, NULL, note_process_id);
     errno_offset = (uintptr_t)&errno - thread_pointer();
 }
 
@@ -86,11 +98,14 @@ static bool is_from(const struct gate *gate, uint64_t caller)
 static bool may_run_python(const struct gate *gate, uint64_t caller)
 {
     for (unsigned index = 0; index < depth; index++)
-        if (entered[index] == gate)
+        if (entered[index].gate == gate)
             return false;
     if (own_work || depth == DEEPEST_NESTING)
         return false;
     if (gate->policy & NOT_FROM_INTERPRETER && is_from(gate, caller))
+        return false;
+    /* A child of vfork runs in its parent's memory, where Python would wreck the parent's state. */
+    if (gate->policy & NOT_AFTER_VFORK && system_call(SYS_getpid, 0, 0, 0, 0) != process_id)
         return false;
     /* Waiting for the GIL reads the clock with the GIL's own mutex held. */
     return !(gate->policy & NOT_FROM_GIL && is_from(gate, caller) && !gate->holds_gil());
@@ -104,9 +119,28 @@ static bool fails(struct gate *gate, struct registers *registers)
     __atomic_fetch_add(&gate->failed, 1, __ATOMIC_RELAXED);
     if (gate->error != UINT64_MAX)
         *(int *)(thread_pointer() + errno_offset) = (int)gate->error;
-    if (gate->returns)
-        *(gate->returns & RETURNS_FLOAT ? &registers->vectors[0][0] : &registers->words[0]) = gate->value;
+    if (gate->returns & RETURNS_INTEGER)
+        registers->words[0] = gate->value;
+    if (gate->returns & RETURNS_FLOAT)
+        registers->vectors[0][0] = gate->float_value;
     return true;
+}
+
+/* `value` is the gate of the replacement that asks. Doing this in Python costs a fifth of a call. */
+static uint64_t call_original(const struct gate *gate, struct registers *registers, const void *stack)
+{
+    struct level *level = depth && (uintptr_t)entered[depth - 1].gate == gate->value ? &entered[depth - 1] : NULL;
+    if (!level || (gate->kind == FALLBACK && !level->has_result))
+        return gate->target;
+    if (gate->kind == ORIGINAL) {
+        call(gate, registers, stack);
+        level->word = registers->words[0];
+        level->vector = registers->vectors[0][0];
+        level->has_result = true;
+    }
+    registers->words[0] = level->word;
+    registers->vectors[0][0] = level->vector;
+    return 0;
 }
 
 /* Tells Python that the loader is here, holding its lock. A thread without the GIL must not wait
@@ -135,6 +169,9 @@ uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t ca
             return gate->next;
         registers->words[0] = is_from(gate, caller) ? gate->next : gate->target;
         return 0;
+    case ORIGINAL:
+    case FALLBACK:
+        return call_original(gate, registers, stack);
     case WATCH:
         if (!own_work)
             watch(gate, registers);
@@ -146,7 +183,8 @@ uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t ca
     }
     if (!may_run_python(gate, caller))
         return gate->next;
-    entered[depth++] = gate;
+    entered[depth].gate = gate;
+    entered[depth++].has_result = false;
     call(gate, registers, stack);
     depth--;
     return 0;

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from elfprobe._isa.ia64 import Ia64Bundle
     from elfprobe._isa.select import encode_jump
     from elfprobe._patch.hooks import Hook, active_hooks, fail, hook, restore_all
+    from elfprobe._recording import Recording, trace
     from elfprobe._symbolize.symbolizer import symbolize
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "Ia64Bundle",
     "Image",
     "NotFoundError",
+    "Recording",
     "UnsupportedError",
     "active_hooks",
     "diff",
@@ -33,6 +35,7 @@ __all__ = [
     "open",
     "restore_all",
     "symbolize",
+    "trace",
 ]
 
 # Each job is imported at its first use, so that a program pays only for the ones it runs.
@@ -45,6 +48,8 @@ _HOMES = {
     "fail": "_patch.hooks",
     "hook": "_patch.hooks",
     "restore_all": "_patch.hooks",
+    "Recording": "_recording",
+    "trace": "_recording",
     "Image": "_images.image",
     "diff": "_images.diff",
     "open": "_images.image",

@@ -7,6 +7,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 ELLIPSIS = "…"
+# What demangling spells out. A glob's word may be any part of this.
+_NOT_IN_MANGLED_NAMES = (
+    "std allocator basic_string basic_istream basic_ostream basic_iostream char_traits operator "
+    "new delete void bool wchar_t char8_t char16_t char32_t unsigned short int long __int128 float "
+    "double const volatile auto decltype nullptr_t anonymous namespace lambda unnamed true false "
+    "virtual covariant return thunk to thread local wrapper routine initialization for abi"
+)
 
 
 @lru_cache(maxsize=1 << 15)
@@ -15,8 +22,10 @@ def demangle(name: str) -> str:
     # pycxxfilt also reads bare type codes, and would turn a function `f` into `float`.
     if not name.startswith(("_Z", "_R")) or not name.isascii():
         return name
-    import pycxxfilt
-
+    try:
+        import pycxxfilt
+    except ImportError:  # hooking C functions must work without it
+        return name
     mangled, at, label = name.partition("@")  # a version, or `plt`
     try:
         return (pycxxfilt.demangle(mangled) or mangled) + at + label
@@ -87,6 +96,12 @@ class NameFilter:
         if self._exclude and _matches(self._exclude, name):
             return False
         return not self._include or _matches(self._include, name)
+
+
+def identifier_in(glob: str) -> str:
+    """Text that every name matching the glob must hold even when mangled, or nothing."""
+    words = re.findall(r"[A-Za-z_]\w*", re.sub(r"\[.*?\]", "*", glob))
+    return max((word for word in words if word not in _NOT_IN_MANGLED_NAMES), key=len, default="")
 
 
 def _compile(globs: Iterable[str]) -> re.Pattern[str] | None:

@@ -1,16 +1,8 @@
-"""These fixtures need nothing but pytest, because they also run under emulation."""
-
 import ctypes
 
 import pytest
 
 import elfprobe
-from support import Builder
-
-
-@pytest.fixture(scope="session")
-def hook_case(tmp_path_factory):
-    return Builder("hooks", tmp_path_factory.mktemp("fixtures"))
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,10 @@ from support import ROOT, missing, run, tool
 
 # Debian's name, the compiler's and qemu's
 CPUS = {"aarch64": ("arm64", "aarch64"), "ppc64le": ("ppc64el", "powerpc64le")}
-PORTABLE_TESTS = ["tests/patch/test_hooks.py"]
+TESTS = {
+    "aarch64": ["tests/patch/test_hooks.py", "tests/trace/test_inside.py"],
+    "ppc64le": ["tests/patch/test_hooks.py"],
+}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +43,6 @@ def test_under_qemu(cpu, page_size, tmp_path):
         "-q",
         "-p",
         "no:cacheprovider",
-        "--confcutdir=tests/patch",
         f"--basetemp={tmp_path}/run",
     ]
     done = subprocess.run(
@@ -50,7 +52,7 @@ def test_under_qemu(cpu, page_size, tmp_path):
             "-m",
             "pytest",
             *pytest_options,
-            *PORTABLE_TESTS,
+            *TESTS[cpu],
         ],
         env={
             "PATH": os.environ["PATH"],

@@ -4,6 +4,7 @@ import _ctypes
 import ctypes
 import errno
 import itertools
+import math
 import mmap
 import os
 import time
@@ -295,3 +296,26 @@ def test_applying_and_restoring_under_running_threads(target, hook_case):
     finally:
         wrong = target.stop_threads()
     assert (wrong, target.hooked_results() > 0) == (0, True)
+
+
+def test_faults_in_floating_point_functions(target):
+    sine = CFUNCTYPE(c_float, c_float)(("sinf", ctypes.CDLL("libm.so.6")))
+    with (
+        elfprobe.fail("libm.so.6", "sinf", returns=c_float(-1.5)),
+        elfprobe.fail("libm.so.6", "sin", returns=5, method="got"),
+    ):
+        assert (sine(1), math.sin(1)) == (-1.5, 5)
+
+
+def test_a_fault_starts_anew_each_time(target):
+    fault = elfprobe.fail(ctypes.CDLL(None), "getppid", returns=-1, after=1, times=1)
+    for _ in range(2):
+        with fault:
+            assert [os.getppid() == -1 for _ in range(3)] == [False, True, False]
+
+
+def test_what_would_crash_or_hang_is_refused(target):
+    with pytest.raises(elfprobe.HookError, match="returns twice"):
+        plus(0, "libc.so.6", "vfork")
+    with pytest.raises(elfprobe.HookError, match="another function"):
+        elfprobe.hook(target, "add_bias", target.add_bias)

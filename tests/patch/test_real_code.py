@@ -153,3 +153,12 @@ def test_other_cpus_are_refused(monkeypatch, machine):
 @pytest.mark.parametrize("name", ["disk_full", "frozen_clock", "watch_munmap"])
 def test_examples(name):
     assert subprocess.check_output([sys.executable, ROOT / f"examples/{name}.py"], text=True)
+
+
+def test_python_does_not_run_in_a_child_of_vfork():
+    calls, prototype = [], CFUNCTYPE(c_int, c_void_p, c_void_p)
+    with elfprobe.hook(
+        "libc.so.6", "execv", lambda real, *a: calls.append(1) or real(*a), prototype=prototype
+    ):
+        subprocess.run(["/bin/true"], check=True)
+    assert calls == []

@@ -8,7 +8,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from elfprobe import __version__
@@ -21,6 +21,8 @@ _COMMANDS = {
     "diff": "compare the kernels and sizes of two builds",
     "extract": "write device images out as files of their own",
     "symbolize": "find the function, file and line of addresses, or add up samples",
+    "trace": "count and time the native calls of a program, or of a running process",
+    "report": "show saved traces, merging those of several ranks",
 }
 _EXAMPLE = "elfprobe inspect torch-2.14.1-cp311-cp311-manylinux_2_28_x86_64.whl"
 
@@ -30,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Leave through the `finally` blocks, which remove half-written files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Commands make millions of short-lived records and few cycles: collect less often.
     gc.set_threshold(50_000)
     failure = terminal.EXIT_ERROR
@@ -42,7 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         description = f"{summary[0].upper()}{summary[1:]}."
         parser = _parser(f"elfprobe {arguments[0]}", description, command.EXAMPLE)
         command.configure(parser)
-        status: int = command.run(parser.parse_intermixed_args(arguments[1:]))
+        if arguments[0] == "trace":  # everything from the command on is the command's
+            failure = command.failure_status(arguments)
+            options = _parse(parser.parse_args, arguments, failure)
+        else:
+            options = _parse(parser.parse_intermixed_args, arguments, failure)
+        status: int = command.run(options)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
@@ -70,6 +78,15 @@ def _parser(program: str, description: str, example: str) -> argparse.ArgumentPa
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+
+
+def _parse(
+    parse: Callable[[list[str]], argparse.Namespace], arguments: list[str], failure: int
+) -> argparse.Namespace:
+    try:
+        return parse(arguments[1:])
+    except SystemExit as exit_request:
+        raise SystemExit(exit_request.code and failure) from None
 
 
 def _no_command(arguments: list[str]) -> int:

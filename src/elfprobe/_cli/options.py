@@ -68,7 +68,7 @@ def add_demangle(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_output(parser: argparse.ArgumentParser, *suffixes: str) -> None:
+def add_output(parser: argparse.ArgumentParser, *suffixes: str, remark: str = "") -> None:
     def output_path(path: str) -> str:
         if suffix_of(path) not in suffixes:
             raise argparse.ArgumentTypeError(f"{path!r} must end in {' or '.join(suffixes)}")
@@ -82,7 +82,7 @@ def add_output(parser: argparse.ArgumentParser, *suffixes: str) -> None:
         default=[],
         type=output_path,
         metavar="FILE",
-        help=f"write a file, in the format of its suffix ({' '.join(suffixes)}); may repeat",
+        help=f"write a file, formatted by suffix ({' '.join(suffixes)}); may repeat. {remark}",
     )
 
 
@@ -91,9 +91,9 @@ def suffix_of(path: str) -> str:
 
 
 def spare_inputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:
-    existing = {os.path.realpath(path) for path in inputs}
-    for path in outputs:
-        if os.path.realpath(path) in existing:
+    targets = {os.path.realpath(path) for path in outputs}
+    for path in inputs if targets else ():
+        if os.path.realpath(path) in targets:
             raise UsageError(f"{path}: -o would overwrite an input")
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
 
 from elfprobe._names import printable
 
@@ -30,11 +30,10 @@ def print_lines(lines: Iterable[str]) -> None:
         sys.stdout.write("\n".join(batch) + "\n")
 
 
-def width() -> int | None:
+def width(stream: TextIO | None = None) -> int | None:
     """The columns of stdout, or None if it is not a terminal and names must stay whole."""
-    if not sys.stdout.isatty():
-        return None
-    return os.get_terminal_size(sys.stdout.fileno()).columns or None
+    stream = stream or sys.stdout
+    return os.get_terminal_size(stream.fileno()).columns or None if stream.isatty() else None
 
 
 def progress(label: str) -> Callable[[float], None] | None:

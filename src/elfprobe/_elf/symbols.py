@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, overload
 
@@ -18,6 +18,7 @@ from elfprobe._elf.hashes import hash_tables
 from elfprobe._elf.versions import version_names
 
 _BATCH = 512
+_MOST_HITS = 10_000
 _WORTH_A_NATIVE_CALL = 32
 _SPECIAL_SECTIONS = {c.SHN_UNDEF: "UND", c.SHN_ABS: "ABS", c.SHN_COMMON: "COM"}
 
@@ -182,16 +183,30 @@ class SymbolTable(Sequence[Symbol]):
         """Whether any name may contain the text."""
         return self._strings.find(encode_name(text)) >= 0
 
+    def containing(self, text: str) -> Iterator[Symbol]:
+        """The symbols whose names hold the text, and perhaps others."""
+        hits = list(islice(self._strings.find_all(encode_name(text)), _MOST_HITS))
+        if not text or len(hits) == _MOST_HITS:
+            return iter(self)
+        # A name may begin anywhere before its hit, because linkers share the tails of strings.
+        buffer, start = self._strings.buffer, self._strings.start
+        firsts = (max(buffer.rfind(b"\0", start, start + hit) + 1 - start, 0) for hit in hits)
+        return self._named_at(
+            {at for first, hit in zip(firsts, hits, strict=True) for at in range(first, hit + 1)}
+        )
+
     def search(self, name: str) -> list[Symbol]:
         """Every symbol of that name, found in the string table without decoding the others."""
         raw = encode_name(name)
         ends = self._strings.peek
         offsets = {at for at in self._strings.find_all(raw) if ends(at + len(raw), 1) in b"\0@"}
-        if not offsets:
-            return []
-        rows = self._entries.rows(self._file.struct(f"I{self._layout.size - 4}x"))
-        symbols = (self[index] for index, (st_name,) in enumerate(rows) if st_name in offsets)
-        return [symbol for symbol in symbols if symbol.name == name]
+        return [symbol for symbol in self._named_at(offsets) if symbol.name == name]
+
+    def _named_at(self, offsets: set[int]) -> Iterator[Symbol]:
+        rows = (
+            self._entries.rows(self._file.struct(f"I{self._layout.size - 4}x")) if offsets else ()
+        )
+        return (self[index] for index, (st_name,) in enumerate(rows) if st_name in offsets)
 
 
 def split_version(spelling: str) -> tuple[str, str | None, bool | None]:

@@ -134,10 +134,9 @@ class AArch64(Isa):
         return _constant(_X16, slot) + _pack(_LDR | _X16 << 5 | _X16, _BR | _X16 << 5)
 
     def landing(self, function: Function, entry: Entry, address: int, slot: int) -> bytes:
-        return self._unsign(function) + self.slot_jump(address + 4, slot)
+        return self.unsign(function) + self.slot_jump(address + 4, slot)
 
-    @staticmethod
-    def _unsign(function: Function | None) -> bytes:
+    def unsign(self, function: Function | None) -> bytes:
         """The return address may have been signed before the patch was reached."""
         return _pack(_AUTHENTICATE.get(_word(function.code, 0), _NOP) if function else _NOP)
 
@@ -149,5 +148,5 @@ class AArch64(Isa):
     ) -> bytes:
         # x17 points to the body's address and the number, which follow the code.
         adr_x17, ldr_x16 = 0x10000000 | 3 << 5 | _X17, _LDR_LITERAL | 6 << 5 | _X16
-        code = self._unsign(function) + _pack(adr_x17, ldr_x16, _BR | _X16 << 5)
+        code = self.unsign(function) + _pack(adr_x17, ldr_x16, _BR | _X16 << 5)
         return code + struct.pack("<3Q", body, number, agent)

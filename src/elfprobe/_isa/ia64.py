@@ -6,6 +6,8 @@ Fields here are (start, length) within the bundle.
 
 from __future__ import annotations
 
+import re
+
 from elfprobe._isa.interface import EncodingError, distance, fits
 
 _SLOTS = (5, 46, 87)
@@ -92,7 +94,7 @@ class Ia64Bundle:
         With `taken`, the first slot is a compare that sets `predicate` to that value.
         """
         whether, *options = hint.split(".")
-        if whether not in _WHETHER_HINTS or not {*options} <= {"few", "many", "clr"}:
+        if whether not in _WHETHER_HINTS or not re.fullmatch(r"\w+(\.few|\.many)?(\.clr)?", hint):
             raise EncodingError(f"unknown branch hint {hint!r}")
         if taken is not None and not predicate:
             raise EncodingError("p0 is always true: `taken` needs another predicate")

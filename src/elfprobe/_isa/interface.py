@@ -96,6 +96,10 @@ class Isa(ABC):
         """
         raise UnsupportedError(f"tracing is not supported on {self.name}")
 
+    def unsign(self, function: Function | None) -> bytes:
+        """Code that undoes what a function did before its patch, as if just called."""
+        return b""
+
     def import_slot(self, pointer: int, read: Callable[[int, int], bytes]) -> bytes:
         """What an import slot holds in order to call the function pointer."""
         return pointer.to_bytes(8, "little")

@@ -62,7 +62,7 @@ def _target(word: int, origin: int) -> int | None:
 class Ppc64(Isa):
     reach = (1 << 25) - (1 << 16)
     patch_size = 4
-    slot_relocations = (21,)  # JMP_SLOT
+    slot_relocations = (20, 21, 38)  # GLOB_DAT, JMP_SLOT, and ADDR64, with which the TOC is filled
 
     def __init__(self, is_little_endian: bool) -> None:
         self.name = "ppc64le" if is_little_endian else "ppc64"

@@ -146,6 +146,10 @@ class X86_64(Isa):
     def gate_stub(self, address: int, gate: int, gate_entry: int) -> bytes:
         return struct.pack("<2si2si4xQQ", _PUSH_RIP, 10, _JMP_RIP, 12, gate, gate_entry)
 
+    @staticmethod
+    def call(address: int, target: int) -> bytes:
+        return _relative(b"\xe8", address, target)
+
     def probe(
         self, function: Function | None, address: int, number: int, agent: int, body: int
     ) -> bytes:

@@ -30,7 +30,6 @@ _CLOCKS = r"(__)?(clock_gettime|gettimeofday)"
 # The interpreter calls these with its objects half built, when no Python code may run.
 _INTERPRETER_HELPERS = r"(__)?w?(mem|str|wcs)(?!f?time|ptime|to|error|signal|coll|xfrm|fd)\w+|bcmp"
 _STRINGS = (ctypes.c_char_p, ctypes.c_wchar_p)
-_NOT_CALLED = object()
 _ARGUMENT_REGISTERS = 6
 
 
@@ -66,6 +65,10 @@ def with_errno(restype: Any, argtypes: Sequence[Any], like: Prototype) -> Protot
 def guard_for(process: LocalProcess, target: Target) -> stubs.Gate:
     """The gate that keeps a Python replacement from the calls that it must not take."""
     name = target.exported.name if target.exported else ""
+    if target.returns_twice:
+        raise HookError(
+            f"cannot hook {target.label} with Python: it returns twice. Use elfprobe.fail"
+        )
     for role, pattern in _NEVER_PYTHON.items():
         if re.fullmatch(pattern, name) or (
             role == "the loader" and target.module == process.loader()
@@ -77,6 +80,8 @@ def guard_for(process: LocalProcess, target: Target) -> stubs.Gate:
     interpreter = process.module_at(stubs.address_of(ctypes.pythonapi.PyGILState_Check))
     start, end = interpreter.extent if interpreter else (0, 0)
     policy = stubs.GUARDED
+    if target.module and (target.module.binary.soname or "").startswith("libc."):
+        policy |= stubs.NOT_AFTER_VFORK
     policy |= stubs.NOT_FROM_GIL if re.fullmatch(_CLOCKS, name) else 0
     policy |= stubs.NOT_FROM_INTERPRETER if re.fullmatch(_INTERPRETER_HELPERS, name) else 0
     return stubs.Gate(stubs.CALL, policy=policy, caller_start=start, caller_end=end)
@@ -85,7 +90,7 @@ def guard_for(process: LocalProcess, target: Target) -> stubs.Gate:
 def make_callback(
     prototype: Prototype,
     replacement: Callable[..., Any],
-    next_address: int,
+    guard: stubs.Gate,
     errors: list[BaseException],
 ) -> object:
     """A native function that calls `replacement`, and falls back on the original if that raises."""
@@ -101,19 +106,18 @@ def make_callback(
         tuple(ctypes.c_void_p if each in _STRINGS else each for each in argtypes),
         prototype,
     )
-    call_next = raw(next_address)
+
+    def onward(kind: int) -> Any:
+        gate = stubs.Gate(kind, target=guard.next, value=ctypes.addressof(guard))
+        gate.returns, gate.stack_bytes = guard.returns, guard.stack_bytes
+        return raw(stubs.stubs().gate(gate))
+
+    original, fall_back = onward(stubs.ORIGINAL), onward(stubs.FALLBACK)
     if is_pointer or any(each in _STRINGS for each in argtypes):
         replacement = _with_pointers(replacement, restype if is_pointer else None, argtypes)
     usual = float if return_class(restype) == stubs.RETURNS_FLOAT else int
 
     def dispatch(*arguments: Any) -> Any:
-        result: Any = _NOT_CALLED
-
-        def original(*passed: Any) -> Any:
-            nonlocal result
-            result = call_next(*passed)
-            return result
-
         try:
             value = replacement(original, *arguments)
             if type(value) is usual or raw_restype is None:
@@ -122,7 +126,7 @@ def make_callback(
         except BaseException as error:
             if not errors:
                 errors.append(error)
-            return call_next(*arguments) if result is _NOT_CALLED else result
+            return fall_back(*arguments)
 
     return raw(dispatch)
 

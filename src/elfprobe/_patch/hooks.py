@@ -7,6 +7,7 @@ import ctypes
 import struct
 import warnings
 from collections.abc import Callable
+from operator import index
 from typing import Any, Self
 
 from elfprobe._elf import constants as c
@@ -51,20 +52,20 @@ def hook(
         target = find_target(process, library, symbol)
         gate = None if is_native else callbacks.guard_for(process, target)
         made = Hook(target, method, prototype)
-        if gate is None:
-            stubs.stubs().kept.append(replacement)
-            made._entry = stubs.address_of(replacement)
-            if not process.holds_code(made._entry):
-                raise HookError(f"the replacement, {made._entry:#x}, is not the address of code")
-            gate = stubs.Gate(stubs.CALL) if prototype and _is_called_directly(target) else None
-        else:
-            callback = callbacks.make_callback(prototype, replacement, made._next, made._errors)  # type: ignore[arg-type]
-            stubs.stubs().kept.append(callback)
-            made._entry = stubs.address_of(callback)
+        is_wrapped = prototype and _is_called_directly(target) and not target.returns_twice
+        gate = gate or (stubs.Gate(stubs.CALL) if is_wrapped else None)
         if gate:
-            gate.next, gate.target = made._next, made._entry
-            gate.returns = callbacks.return_class(prototype._restype_)
+            gate.next, gate.returns = made._next, callbacks.return_class(prototype._restype_)
             gate.stack_bytes = callbacks.stack_bytes(prototype._argtypes_)
+        native: object = replacement
+        if gate and callable(replacement) and not is_native:
+            native = callbacks.make_callback(prototype, replacement, gate, made._errors)
+        stubs.stubs().kept.append(native)
+        made._entry = stubs.address_of(native)
+        if made._entry == target.address or not process.holds_code(made._entry):
+            raise HookError(f"the replacement, {made._entry:#x}, is not another function's address")
+        if gate:
+            gate.target = made._entry
             made._entry = stubs.stubs().gate(gate)
         return made
 
@@ -73,7 +74,7 @@ def fail(
     library: Library,
     symbol: str | int,
     *,
-    returns: int | float | None,
+    returns: int | float | ctypes.c_float | None,
     errno: int | None = None,
     after: int = 0,
     times: int | None = None,
@@ -84,25 +85,37 @@ def fail(
     A failing call sets `errno`, if given, and returns `returns`; None is a null pointer. No
     Python runs on the way, so this is safe on any function.
     """
-    if after < 0 or (times or 0) < 0 or (errno or 0) < 0:
-        raise ValueError("errno, after and times cannot be negative")
+    if min(index(after), index(times or 0)) < 0 or not 0 <= index(errno or 0) < 1 << 31:
+        raise ValueError("errno, after and times must be small numbers that are not negative")
     gate = stubs.Gate(stubs.FAIL, after=after, times=_NO_LIMIT if times is None else times)
     gate.error = _NO_LIMIT if errno is None else errno
-    if isinstance(returns, float):
-        gate.returns, (gate.value,) = (
-            stubs.RETURNS_FLOAT,
-            struct.unpack("Q", struct.pack("d", returns)),
-        )
-    elif -(1 << 63) <= (returns or 0) < 1 << 64:
-        gate.returns, gate.value = stubs.RETURNS_INTEGER, returns or 0
-    else:
-        raise ValueError(f"returns={returns} does not fit a register")
     process = this_process()
     with process.own_work:
-        fault = Fault(find_target(process, library, symbol), method, None)
+        target = find_target(process, library, symbol)
+        _set_result(gate, returns, target)
+        fault = Fault(target, method, None)
         gate.next, fault._gate = fault._next, gate
         fault._entry = stubs.stubs().gate(gate)
         return fault
+
+
+def _set_result(gate: stubs.Gate, returns: object, target: Target) -> None:
+    value = getattr(returns, "value", returns) or 0
+    if not isinstance(value, int | float) or (
+        isinstance(value, int) and not -(1 << 63) <= value < 1 << 64
+    ):
+        raise ValueError(f"returns={returns!r} is not a number that fits a register")
+    # PowerPC keeps a float in the format of a double.
+    is_single = isinstance(returns, ctypes.c_float) and this_process().isa.name != "ppc64le"
+    gate.float_value = int.from_bytes(struct.pack("f" if is_single else "d", value), "little")
+    if isinstance(getattr(returns, "value", returns), float):
+        gate.returns = stubs.RETURNS_FLOAT
+    else:
+        # The function may return a double. But a direct caller may count on that register.
+        gate.value = value
+        gate.returns = stubs.RETURNS_INTEGER | stubs.RETURNS_FLOAT * (
+            not _is_called_directly(target)
+        )
 
 
 def _is_called_directly(target: Target) -> bool:
@@ -223,6 +236,11 @@ class Fault(Hook):
     """A hook that makes calls fail, and counts them."""
 
     _gate: stubs.Gate
+
+    def apply(self) -> Self:
+        if self not in _active:
+            self._gate.calls = self._gate.failed = 0
+        return super().apply()
 
     @property
     def calls(self) -> int:

@@ -9,10 +9,13 @@ from elfprobe._elf import constants as c
 from elfprobe._elf import relocations
 from elfprobe._elf.dynamic import DynamicSection
 from elfprobe._elf.symbols import Symbol
+from elfprobe._errors import HookError
 from elfprobe._isa.interface import Isa
 from elfprobe._patch.code import code_of
+from elfprobe._patch.planning import plan_slots
+from elfprobe._process.base import Process
 from elfprobe._process.modules import Module
-from elfprobe._process.plan import Write
+from elfprobe._process.plan import Plan, Write
 
 Read = Callable[[int, int], bytes]
 
@@ -53,18 +56,59 @@ def _binds_to(modules: Iterable[Module], wanted: Symbol) -> tuple[Module, int] |
     return None
 
 
-def redirect_symbol(
-    home: Module, symbol: Symbol, target: int, kind: int, read: Read
-) -> tuple[Write, ...]:
-    """Change a loaded library's own symbol, so that all later binding follows.
+class Redirection:
+    """Sends the calls that the loader binds to `pointer` instead of `real`.
 
-    That covers libraries loaded later, their constructors included, without hooking the loader.
+    It also changes the library's own symbol, to `bound`. That covers libraries loaded later,
+    their constructors included, without hooking the loader.
     """
-    table = DynamicSection(home.binary.file).values[c.DT_SYMTAB]
-    entry = home.bias + table + symbol.index * _SYMBOL_SIZE
-    info = read(entry + _ST_INFO, 1)
-    value = struct.pack("Q", (target - home.bias) % 2**64)
-    return (
-        Write(entry + _ST_VALUE, struct.pack("Q", symbol.value), value),
-        Write(entry + _ST_INFO, info, bytes([info[0] & 0xF0 | kind])),
-    )
+
+    def __init__(
+        self,
+        process: Process,
+        home: Module,
+        symbol: Symbol,
+        real: int,
+        pointer: int,
+        bound: int,
+        st_type: int,
+    ) -> None:
+        self._name, self._real, self._pointer = symbol.name, real, pointer
+        read = process.reader()
+        entry = (
+            home.bias
+            + DynamicSection(home.binary.file).values[c.DT_SYMTAB]
+            + symbol.index * _SYMBOL_SIZE
+        )
+        info = read(entry + _ST_INFO, 1)
+        self._symbol_writes = (
+            Write(
+                entry + _ST_VALUE,
+                struct.pack("Q", symbol.value),
+                struct.pack("Q", (bound - home.bias) % 2**64),
+            ),
+            Write(entry + _ST_INFO, info, bytes([info[0] & 0xF0 | st_type])),
+        )
+        slots = slots_for(process.isa, process.modules_in_load_order(), home, symbol, real, read)
+        slot_writes = plan_slots(process.isa, slots, pointer, read).writes
+        self._earlier = {write.address: write.old for write in slot_writes}
+        self.plan = Plan(self._symbol_writes + slot_writes)
+
+    def undoing(self, process: Process) -> Plan:
+        """Which slots lead to us is known only now: the loader may have bound more."""
+        ours, real, read = (
+            struct.pack("Q", self._pointer),
+            struct.pack("Q", self._real),
+            process.reader(),
+        )
+        writes = list(Plan(self._symbol_writes).undone().writes)
+        for module in process.modules():
+            for slot, _ in slots_named(process.isa, module, self._name):
+                value, earlier = read(slot, 8), self._earlier.get(slot, real)
+                if value == ours:
+                    # A lazy slot's old value is good only if its library was not loaded anew since.
+                    is_good = module.holds(int.from_bytes(earlier, "little"))
+                    writes.append(Write(slot, ours, earlier if is_good else real))
+                elif slot in self._earlier and value not in (real, earlier):
+                    raise HookError(f"someone else has changed the import slot at {slot:#x}")
+        return Plan(tuple(writes))

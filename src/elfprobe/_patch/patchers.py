@@ -7,7 +7,6 @@ single store; code is patched only for the first hook on a function and restored
 from __future__ import annotations
 
 import ctypes
-import struct
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
@@ -16,12 +15,11 @@ from elfprobe._errors import HookError
 from elfprobe._isa.interface import Function
 from elfprobe._patch import imports
 from elfprobe._patch.code import code_of
-from elfprobe._patch.planning import Detour, plan_inline, plan_slots
+from elfprobe._patch.planning import Detour, plan_inline
 from elfprobe._patch.stubs import RESOLVE, Gate, stubs
 from elfprobe._patch.target import Target
 from elfprobe._process.local import LocalProcess
 from elfprobe._process.maps import mapping_at
-from elfprobe._process.plan import Plan, Write
 
 _ANONYMOUS_CODE_READ = 64
 
@@ -67,6 +65,8 @@ class InlinePatcher(Patcher):
     def __init__(self, process: LocalProcess, target: Target) -> None:
         super().__init__(process, target)
         isa, function = process.isa, self._function()
+        if target.returns_twice and isa.name.startswith("ppc64"):
+            raise HookError("it returns twice, and the stub that restores the TOC cannot")
         entry = isa.entry(function)
         self._expected = function.code[: entry.address + entry.size - function.address]
         if module := process.module_at(target.address):
@@ -145,8 +145,6 @@ class GotPatcher(Patcher):
         start, end = loader.extent
         gate = Gate(RESOLVE, self._entry, target.address, caller_start=start, caller_end=end)
         self._resolver = stubs().gate(gate)
-        self._symbol_writes: tuple[Write, ...] = ()
-        self._earlier: dict[int, bytes] = {}
 
     @classmethod
     def identity(cls, target: Target) -> object:
@@ -154,38 +152,20 @@ class GotPatcher(Patcher):
 
     def install(self) -> None:
         self._require_loaded()
-        isa, read, modules = (
-            self.process.isa,
-            self.process.reader(),
-            self.process.modules_in_load_order(),
+        self._redirection = imports.Redirection(
+            self.process,
+            self._home,
+            self._symbol,
+            self.original,
+            self._entry,
+            self._resolver,
+            c.STT_GNU_IFUNC,
         )
-        slots = imports.slots_for(isa, modules, self._home, self._symbol, self.original, read)
-        plan = plan_slots(isa, slots, self._entry, read)
-        symbol = imports.redirect_symbol(
-            self._home, self._symbol, self._resolver, c.STT_GNU_IFUNC, read
-        )
-        self.process.apply(Plan(symbol + plan.writes))
-        self._symbol_writes = symbol
-        self._earlier = {write.address: write.old for write in plan.writes}
+        self.process.apply(self._redirection.plan)
 
     def remove(self) -> None:
         self._require_loaded()
-        ours, real, read = (
-            struct.pack("Q", self._entry),
-            struct.pack("Q", self.original),
-            self.process.reader(),
-        )
-        writes = list(Plan(self._symbol_writes).undone().writes)
-        for module in self.process.modules():
-            for slot, _ in imports.slots_named(self.process.isa, module, self._symbol.name):
-                value, earlier = read(slot, 8), self._earlier.get(slot, real)
-                if value == ours:
-                    # A lazy slot's old value is good only if its library was not loaded anew since.
-                    is_good = module.holds(int.from_bytes(earlier, "little"))
-                    writes.append(Write(slot, ours, earlier if is_good else real))
-                elif slot in self._earlier and value not in (real, earlier):
-                    raise HookError(f"someone else has changed the import slot at {slot:#x}")
-        self.process.apply(Plan(tuple(writes)))
+        self.process.apply(self._redirection.undoing(self.process))
 
 
 BY_PRIORITY: list[type[Patcher]] = sorted(

@@ -15,9 +15,9 @@ from elfprobe._process.local import LocalProcess, this_process
 
 _HALF = 1 << 16  # of an area: code first, then slots. It is a whole page everywhere.
 
-CALL, FAIL, RESOLVE, WATCH = range(4)
+CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK = range(6)
 RETURNS_INTEGER, RETURNS_FLOAT, RETURNS_AGGREGATE = 1, 2, 4
-GUARDED, NOT_FROM_INTERPRETER, NOT_FROM_GIL = 1, 2, 4
+GUARDED, NOT_FROM_INTERPRETER, NOT_FROM_GIL, NOT_AFTER_VFORK = 1, 2, 4, 8
 
 
 class Gate(ctypes.Structure):
@@ -28,7 +28,7 @@ class Gate(ctypes.Structure):
         for name in (
             *("kind", "next", "target", "stack_bytes", "returns", "policy"),
             *("caller_start", "caller_end", "holds_gil"),
-            *("value", "error", "after", "times", "calls", "failed"),
+            *("value", "float_value", "error", "after", "times", "calls", "failed"),
         )
     )
 

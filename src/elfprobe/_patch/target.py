@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from elfprobe._elf.symbols import Symbol, split_version
-from elfprobe._errors import HookError, NotFoundError
+from elfprobe._errors import HookError, NotFoundError, require
 from elfprobe._names import demangle, near_matches
 from elfprobe._patch.code import code_of
 from elfprobe._patch.stubs import address_of
@@ -27,13 +27,27 @@ class Target(NamedTuple):
     module: Module | None
     exported: Symbol | None
 
+    @property
+    def returns_twice(self) -> bool:
+        """Such a function cannot be called from a frame that is gone by its second return."""
+        name = self.exported.name if self.exported else ""
+        return re.fullmatch(r"_*((sig)?setjmp|vfork|(get|swap)context)", name) is not None
+
 
 def find_target(process: LocalProcess, library: Library, symbol: str | int) -> Target:
     modules = process.modules_in_load_order()
+    if isinstance(library, ctypes.CDLL) and library._name is None:
+        library = None
     if library is not None:
         modules = [_library(modules, library)]
+    if isinstance(symbol, bytes):
+        symbol = os.fsdecode(symbol)
     if not isinstance(symbol, str):
+        if library is not None and not modules[0].holds(address_of(symbol)):
+            raise NotFoundError(f"{address_of(symbol):#x} is not in {modules[0].binary.name}")
         return _at_address(process, symbol)
+    if not symbol.isidentifier() and "@" not in symbol and "." not in symbol:
+        require("pycxxfilt", "finding a C++ name")
     for search in (_exported, _by_any_name):
         for module in modules:
             if found := search(module, symbol):

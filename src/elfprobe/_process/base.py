@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from elfprobe._bytes import align_up
@@ -14,6 +14,7 @@ from elfprobe._process.maps import Mapping, read_maps
 from elfprobe._process.modules import Module, modules_in
 from elfprobe._process.plan import Plan
 
+_AT_BASE, _AT_ENTRY, AT_HWCAP2 = 7, 9, 26
 _LOWEST_MAPPABLE = 1 << 16
 _GRANULE = max(mmap.PAGESIZE, 1 << 12)
 _STACK_ROOM = 1 << 27
@@ -44,6 +45,41 @@ class Process(ABC):
     @abstractmethod
     def map_code_at(self, address: int, size: int) -> bool:
         """Map executable zeros exactly there, unless something else has taken the place."""
+
+    @abstractmethod
+    def resolve_ifunc(self, resolver: int) -> int: ...
+
+    @abstractmethod
+    def auxiliary(self, key: int) -> int:
+        """A value of the auxiliary vector, or 0."""
+
+    @abstractmethod
+    def biases_in_load_order(self) -> list[int]: ...
+
+    def release(self, address: int, size: int) -> None:  # noqa: B027
+        """Say that nothing can run some memory from `map_near` any more."""
+
+    def reader(self) -> Callable[[int, int], bytes]:
+        """A `read` for many reads in a row."""
+        return self.read
+
+    def modules_in_load_order(self) -> list[Module]:
+        by_bias = {module.bias: module for module in self.modules()}
+        return [by_bias[bias] for bias in self.biases_in_load_order() if bias in by_bias]
+
+    def module_at(self, address: int) -> Module | None:
+        return next((module for module in self.modules() if module.holds(address)), None)
+
+    def program(self) -> Module | None:
+        return self.module_at(self.auxiliary(_AT_ENTRY))
+
+    def loader(self) -> Module | None:
+        base = self.auxiliary(_AT_BASE)
+        return self.module_at(base) if base else None
+
+    def loader_symbol(self, name: str) -> int | None:
+        loader = self.loader()
+        return loader.exported(name) if loader else None
 
     def maps(self) -> Sequence[Mapping]:
         return read_maps(self.pid)

@@ -13,13 +13,12 @@ from elfprobe import _native
 from elfprobe._elf.notes import find_notes
 from elfprobe._errors import HookError
 from elfprobe._isa.select import isa_of
-from elfprobe._process.base import Process
+from elfprobe._process.base import AT_HWCAP2, Process
 from elfprobe._process.maps import Mapping, mapping_at
-from elfprobe._process.modules import Module
 from elfprobe._process.plan import Plan, Write
 
 _MAP_FIXED_NOREPLACE, _PROT_BTI = 0x100000, 0x10
-_AT_BASE, _AT_HWCAP, _AT_HWCAP2, _HWCAP2_BTI = 7, 16, 26, 1 << 17
+_AT_HWCAP, _HWCAP2_BTI = 16, 1 << 17
 _NT_GNU_PROPERTY, _AARCH64_FEATURES = 5, b"\0\0\0\xc0\x04\0\0\0"
 _DONE, _CHANGED, _PROTECTED = range(3)
 _MOST_MODULES = 1 << 14
@@ -107,21 +106,17 @@ class LocalProcess(Process):
     def resolve_ifunc(self, resolver: int) -> int:
         return self.call(resolver, self._libc.getauxval(_AT_HWCAP), 0)
 
-    def modules_in_load_order(self) -> list[Module]:
-        biases = (ctypes.c_uint64 * _MOST_MODULES)()
-        order = biases[: self.library.biases_in_load_order(biases, _MOST_MODULES)]
-        by_bias = {module.bias: module for module in self.modules()}
-        return [by_bias[bias] for bias in order if bias in by_bias]
+    def auxiliary(self, key: int) -> int:
+        value: int = self._libc.getauxval(key)
+        return value
 
-    def module_at(self, address: int) -> Module | None:
-        return next((module for module in self.modules() if module.holds(address)), None)
+    def biases_in_load_order(self) -> list[int]:
+        biases = (ctypes.c_uint64 * _MOST_MODULES)()
+        return biases[: self.library.biases_in_load_order(biases, _MOST_MODULES)]
 
     def holds_code(self, address: int) -> bool:
         mapping = mapping_at(self.maps(), address)
         return mapping is not None and "x" in mapping.permissions
-
-    def loader(self) -> Module | None:
-        return self.module_at(self._libc.getauxval(_AT_BASE))
 
     def map_code_at(self, address: int, size: int) -> bool:
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED_NOREPLACE
@@ -165,7 +160,7 @@ class LocalProcess(Process):
 
     def _is_guarded(self, address: int) -> bool:
         """Whether the loader asked for BTI on that code. The maps do not show it."""
-        if self.isa.name != "aarch64" or not self._libc.getauxval(_AT_HWCAP2) & _HWCAP2_BTI:
+        if self.isa.name != "aarch64" or not self._libc.getauxval(AT_HWCAP2) & _HWCAP2_BTI:
             return False
         module = self.module_at(address)
         notes = find_notes(module.binary.file, "GNU", _NT_GNU_PROPERTY) if module else ()

@@ -12,6 +12,7 @@ from elfprobe._bytes import map_file
 from elfprobe._elf import constants as c
 from elfprobe._elf.dynamic import DynamicSection
 from elfprobe._elf.file import ElfFile
+from elfprobe._elf.symbols import dynamic_symbols
 from elfprobe._errors import FormatError
 from elfprobe._process.maps import DELETED, Mapping, readable_path
 
@@ -38,6 +39,12 @@ class Module(NamedTuple):
     def holds(self, address: int) -> bool:
         loads = self.binary.file.loads
         return any(0 <= address - self.bias - load.p_vaddr < load.p_memsz for load in loads)
+
+    def exported(self, name: str) -> int | None:
+        found = (
+            each for each in dynamic_symbols(self.binary.file).hashed(name) if each.section != "UND"
+        )
+        return next((self.bias + each.value for each in found), None)
 
     @property
     def extent(self) -> tuple[int, int]:

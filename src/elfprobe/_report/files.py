@@ -39,6 +39,13 @@ def replacing(path: str, follow_link: bool = True) -> Iterator[BinaryIO]:
             os.unlink(draft)
 
 
+def require_writable(path: str) -> None:
+    """Fail now, rather than after long work, and leave nothing behind."""
+    if not os.path.exists(path) or os.path.isfile(path) or os.path.isdir(path):
+        with suppress(InterruptedError), replacing(path):
+            raise InterruptedError(errno.EINTR, "only a test", path)
+
+
 @contextmanager
 def _blaming(path: str, draft: str | None = None) -> Iterator[None]:
     """Name the user's file in an error, not our draft or no file at all."""

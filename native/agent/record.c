@@ -1,0 +1,202 @@
+/* What happens at each entry and each return.
+ *
+ * A timed call returns through a stub that stands for its return address and nothing else. The
+ * shadow stack only measures: if longjmp or a coroutine confuses it, a time may be off, but the
+ * program cannot return to the wrong place.
+ */
+#include "threads.h"
+
+enum { PATIENCE_NAPS = 2000, NAP_NANOSECONDS = 100000 };
+
+struct config config;
+extern struct config agent_config EXPORT __attribute__((alias("config")));
+
+INTERNAL uint64_t return_addresses[RETURN_STUBS];
+INTERNAL extern const char return_stubs[];
+
+/* For a tracer inside the traced process, whose own calls must not count. Calls nest. */
+EXPORT void ignore_this_thread(bool is_ignored)
+{
+    struct slot *slot = slot_for(thread_pointer());
+    if (slot)
+        slot->ignoring += is_ignored ? 1 : -1;
+}
+
+static inline uint64_t stub_for(uint64_t address)
+{
+    for (uint64_t step = 0; step < LONGEST_PROBE; step++) {
+        uint64_t index = (hash(address) + step) % RETURN_STUBS;
+        if (!return_addresses[index])
+            __sync_bool_compare_and_swap(&return_addresses[index], 0, address);
+        if (return_addresses[index] == address)
+            return (uint64_t)return_stubs + STUB_SIZE * index;
+    }
+    return 0;
+}
+
+inline void put_event(struct block *block, uint64_t time, int32_t id)
+{
+    block->ring[block->head % RING_SIZE] = (struct event){time, id, block->thread};
+    STORE(block->head, block->head + 1);
+}
+
+/* Waits a little for the tracer, but only once for each time that it falls behind. */
+__attribute__((noinline, cold)) static bool await_room(struct shared *shared, struct block *block, uint64_t needed)
+{
+    for (int naps = 0; block->gave_up_at != LOAD(block->tail) + 1 && shared->settings.is_enabled; naps++) {
+        if (RING_SIZE - (block->head - LOAD(block->tail)) >= needed)
+            return true;
+        if (naps == PATIENCE_NAPS)
+            block->gave_up_at = block->tail + 1;
+        sleep_for(NAP_NANOSECONDS);
+    }
+    return false;
+}
+
+/* A call's begin is written only once it, or a call inside it, has proved long enough. There is
+ * always room left for the ends of those that were begun, so the timeline stays balanced. */
+static inline void put_slice(struct shared *shared, struct block *block, uint64_t depth, uint64_t now)
+{
+    if (block->announced < depth) {
+        if (now - block->frames[depth - 1].start < shared->settings.shortest_ticks)
+            return;
+        uint64_t needed = 2 * depth - block->announced;
+        if (RING_SIZE - (block->head - LOAD(block->tail)) < needed && !await_room(shared, block, needed)) {
+            block->dropped++;
+            return;
+        }
+        for (uint64_t at = block->announced; at < depth; at++)
+            put_event(block, block->frames[at].start, block->frames[at].id);
+    }
+    put_event(block, now, EVENT_END);
+    block->announced = depth - 1;
+}
+
+inline void close_frame(struct shared *shared, struct block *block, uint64_t now)
+{
+    uint64_t depth = block->depth;
+    if (depth - 1 >= DEEPEST) {
+        block->depth = 0;
+        return;
+    }
+    struct frame *frame = &block->frames[depth - 1];
+    struct counter *counter = &block->counters[frame->id % MOST_IDS];
+    /* Clocks on two cores can differ a little. */
+    uint64_t elapsed = now > frame->start ? now - frame->start : 0;
+    uint64_t self = elapsed > frame->in_children ? elapsed - frame->in_children : 0;
+    counter->self += self;
+    if (counter->open <= 1) /* recursion counts once */
+        counter->total += elapsed;
+    counter->open -= !!counter->open;
+    if (depth > 1)
+        frame[-1].in_children += elapsed;
+    if (frame->node)
+        block->nodes[(frame->node - 1) % MOST_NODES].self += self;
+    if (shared->settings.has_timeline)
+        put_slice(shared, block, depth, frame->start + elapsed);
+    block->depth = depth - 1;
+}
+
+/* Direct recursion is one node. When the table is full, a call's time goes to its caller's. */
+static uint32_t node_for(struct block *block, uint32_t parent, uint32_t id)
+{
+    if (parent && block->nodes[(parent - 1) % MOST_NODES].id_plus_one == id + 1)
+        return parent;
+    for (uint64_t step = 0; step < LONGEST_PROBE; step++) {
+        uint32_t index = (hash((uint64_t)parent << 20 | id) + step) % MOST_NODES;
+        struct node *node = &block->nodes[index];
+        if (!node->id_plus_one)
+            *node = (struct node){parent, id + 1, 0};
+        if (node->parent == parent && node->id_plus_one == id + 1)
+            return index + 1;
+    }
+    return parent;
+}
+
+static inline bool open_frame(struct shared *shared, struct block *block, uint32_t id, uint64_t stack_pointer, bool is_tail)
+{
+    /* A signal handler has interrupted the agent, unless the mark is from deeper in the stack:
+     * then a handler jumped out and left it behind. */
+    if (block->busy > stack_pointer)
+        return false;
+    block->busy = stack_pointer;
+    COMPILER_BARRIER();
+    uint64_t now = ticks(), depth;
+    /* Frames at or below this one were left by a longjmp or an exception. */
+    while ((depth = block->depth) && block->frames[(depth - 1) % DEEPEST].stack_pointer < stack_pointer + !is_tail)
+        close_frame(shared, block, now);
+    if (depth < DEEPEST) {
+        uint32_t node = shared->settings.has_stacks ? node_for(block, depth ? block->frames[depth - 1].node : 0, id) : 0;
+        block->frames[depth] = (struct frame){stack_pointer, now, 0, id, node};
+        block->counters[id].open++;
+        block->depth = depth + 1;
+    }
+    COMPILER_BARRIER();
+    block->busy = 0;
+    return depth < DEEPEST;
+}
+
+/* Returns the stub to return through, or 0. */
+static inline uint64_t record(struct shared *shared, struct block *block, uint32_t id, bool is_timed,
+                              uint64_t return_address, uint64_t stack_pointer)
+{
+    if (__builtin_expect(!block, 0)) {
+        __atomic_fetch_add(&shared->blockless_calls[id], 1, __ATOMIC_RELAXED);
+        return 0;
+    }
+    increment(&block->counters[id].calls);
+    if (!is_timed)
+        return 0;
+    bool is_tail = return_address - (uint64_t)return_stubs < RETURN_STUBS * STUB_SIZE;
+    uint64_t stub = is_tail ? 0 : stub_for(return_address);
+    if ((is_tail || stub) && open_frame(shared, block, id, stack_pointer, is_tail))
+        return stub;
+    increment(&block->untimed);
+    return 0;
+}
+
+__attribute__((noinline)) static uint64_t record_role(struct shared *shared, struct block *block, enum role role,
+                                                      const uint64_t *arguments, uint64_t return_address,
+                                                      uint64_t stack_pointer)
+{
+    int64_t kernel = play_role(block, role, arguments, stack_pointer);
+    if (kernel >= 0)
+        return record(shared, block, (uint32_t)kernel, true, return_address, stack_pointer);
+    bool is_wrapped = return_address - (uint64_t)return_stubs < RETURN_STUBS * STUB_SIZE;
+    return block && block->awaited.stack_pointer == stack_pointer && !is_wrapped ? stub_for(return_address) : 0;
+}
+
+INTERNAL uint64_t on_entry(uint32_t number, uint64_t return_address, uint64_t stack_pointer, const uint64_t *arguments)
+{
+    struct shared *shared = config.shared;
+    if (!shared || !shared->settings.is_enabled)
+        return 0;
+    struct slot *slot = known_slot();
+    if (slot && slot->ignoring)
+        return 0;
+    struct block *block = block_in(slot);
+    if (__builtin_expect(!block, 0))
+        block = claim_block(shared);
+    enum mode mode = number >> MODE_SHIFT & 3;
+    uint64_t stub = mode ? record(shared, block, number % MOST_IDS, mode == TIMED, return_address, stack_pointer) : 0;
+    if (__builtin_expect(number >> ROLE_SHIFT, 0))
+        stub |= record_role(shared, block, number >> ROLE_SHIFT, arguments, stub ? stub : return_address, stack_pointer);
+    return stub;
+}
+
+INTERNAL void on_return(uint64_t stack_pointer, uint64_t result)
+{
+    uint64_t now = ticks();
+    struct shared *shared = config.shared;
+    struct block *block = shared && shared->settings.is_enabled ? block_in(known_slot()) : NULL;
+    if (!block || block->busy > stack_pointer)
+        return;
+    block->busy = stack_pointer;
+    COMPILER_BARRIER();
+    while (block->depth && block->frames[(block->depth - 1) % DEEPEST].stack_pointer <= stack_pointer)
+        close_frame(shared, block, now);
+    COMPILER_BARRIER();
+    block->busy = 0;
+    if (__builtin_expect(block->awaited.stack_pointer == stack_pointer, 0))
+        finish_role(block, result);
+}

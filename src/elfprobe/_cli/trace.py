@@ -1,0 +1,158 @@
+"""`elfprobe trace`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+
+from elfprobe._cli import options, terminal
+from elfprobe._errors import Error, cause_of
+from elfprobe._report import files
+from elfprobe._report import trace as report
+from elfprobe._trace import outside
+from elfprobe._trace.recorder import launcher_rank
+from elfprobe._trace.selection import Options
+
+EXAMPLE = "elfprobe trace -F 'deflate*' -o run.pftrace -- python job.py"
+# The command's own statuses are passed on, so ours must stand apart from the usual ones.
+EXIT_FAILURE = 125
+
+_ROWS = 30
+_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (-p PID | -- COMMAND...)"
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the program to run"
+    )
+    parser.add_argument("-p", dest="pid", type=options.count, help="attach to a running process")
+    options.add_name_filters(parser, "functions")
+    parser.add_argument(
+        "--library",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="only libraries of this base name; may repeat",
+    )
+    parser.add_argument(
+        "--count-only",
+        action="store_true",
+        help="do not time calls, and leave return addresses alone",
+    )
+    parser.add_argument(
+        "-k",
+        "--kernels",
+        action="store_true",
+        help="count GPU launches by kernel (untested on hardware)",
+    )
+    parser.add_argument("--list", action="store_true", help="show what would be patched, and stop")
+    parser.add_argument(
+        "--min-time",
+        type=_time,
+        default=0,
+        metavar="T",
+        help="leave shorter calls out of the timeline, as in 10us",
+    )
+    parser.add_argument(
+        "--duration", type=_time, metavar="T", help="stop tracing after this long, as in 5s"
+    )
+    parser.add_argument(
+        "--top",
+        type=options.count,
+        default=_ROWS,
+        metavar="N",
+        help=f"rows to show (default: {_ROWS})",
+    )
+    options.add_demangle(parser)
+    options.add_output(
+        parser, *report.SUFFIXES, remark="%%r is the MPI rank, %%p the pid, %%h the host"
+    )
+    options.add_verbose(parser, "list every skipped function, and keep names whole")
+
+
+def _time(text: str) -> int:
+    match = re.fullmatch(
+        r"(\d+\.?\d*|\.\d+) ?(ns|us|µs|ms|s)", "0s" if text == "0" else text.lower()
+    )
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} needs a unit: ns, us, ms or s")
+    return round(float(match[1]) * _NANOSECONDS[match[2]])
+
+
+def _expanded(pattern: str, pid: int) -> str:
+    rank = launcher_rank()
+    values = {"%": "%", "p": pid, "h": os.uname().nodename, "r": rank}
+
+    def value_of(match: re.Match[str]) -> str:
+        if values[match[1]] is None:
+            raise Error(f"{pattern}: no launcher has set a rank for %r; use mpirun or srun, or %p")
+        return str(values[match[1]])
+
+    return re.sub("%([%phr])", value_of, pattern)
+
+
+def run(args: argparse.Namespace) -> int:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if bool(command) == bool(args.pid):
+        raise options.UsageError("give either -p PID or -- COMMAND")
+    suffixes = {*map(options.suffix_of, args.outputs)}
+    chosen = Options(
+        include=tuple(args.include),
+        exclude=tuple(args.exclude),
+        libraries=tuple(args.library),
+        count_only=args.count_only,
+        kernels=args.kernels,
+        demangle=args.demangle,
+        timeline=".pftrace" in suffixes,
+        stacks=bool({".folded", ".html"} & suffixes),
+        min_time_ns=args.min_time,
+        only_lists=args.list,
+    )
+    if args.count_only and (chosen.timeline or chosen.stacks):
+        raise options.UsageError(
+            "--count-only records no times, so it cannot make a timeline or stacks"
+        )
+    paths: list[str] = []
+
+    def check_outputs(pid: int) -> None:
+        paths.extend(_expanded(pattern, pid) for pattern in args.outputs)
+        for path in paths:
+            files.require_writable(path)
+
+    seconds = None if args.duration is None else max(args.duration, 1) / 1e9
+    if args.pid:
+        check_outputs(args.pid)
+        trace = outside.attach(args.pid, chosen, seconds, lambda pid: _announce(pid, args))
+    else:
+        trace = outside.run(command, chosen, seconds, check_outputs)
+
+    if args.json:
+        terminal.print_lines(report.json_lines(trace))
+    if not args.list:
+        width = None if args.verbose else terminal.width(sys.stderr)
+        print(*report.summary(trace, width, args.top, args.verbose), sep="\n", file=sys.stderr)
+    elif not args.json:
+        terminal.print_lines(report.listing(trace))
+    status = (trace.status or 0) if command else terminal.EXIT_OK
+    for path in paths:
+        try:
+            report.save(trace, path)
+        except OSError as error:  # the other outputs may still fit
+            terminal.say(f"{path}: {cause_of(error)}")
+            status = EXIT_FAILURE if command else terminal.EXIT_ERROR
+    return status
+
+
+def _announce(pid: int, args: argparse.Namespace) -> None:
+    if not args.list:
+        terminal.say(
+            f"tracing process {pid}" + ("; Ctrl-C ends it" if args.duration is None else "")
+        )
+
+
+def failure_status(arguments: list[str]) -> int:
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    return terminal.EXIT_ERROR if any(each.startswith("-p") for each in own) else EXIT_FAILURE

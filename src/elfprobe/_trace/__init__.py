@@ -1,0 +1,1 @@
+"""Tracing calls: choosing functions, planting probes, following processes, adding up."""

@@ -1,0 +1,123 @@
+"""Tracing this process, from within."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+from elfprobe._errors import Error, HookError, UnsupportedError
+from elfprobe._isa.select import has_shadow_stack
+from elfprobe._patch.stubs import WATCH, Gate, address_of, stubs
+from elfprobe._process.local import LocalProcess, this_process
+from elfprobe._process.modules import Module
+from elfprobe._trace.probes import Probes
+from elfprobe._trace.recorder import Recorder, agent
+from elfprobe._trace.results import Trace
+from elfprobe._trace.selection import Options
+
+_POLL_SECONDS = 0.005
+_POLLS_A_CHECK = 20
+
+
+class LocalProbes(Probes):
+    process: LocalProcess
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(this_process(), recorder)
+        self.agent_entry = address_of(agent().agent_enter)
+        self.watches: list[tuple[Gate, Callable[[], None]]] = []
+        self.is_over = False
+        if has_shadow_stack("self"):
+            self.untimed_because = "the process has a hardware shadow stack"
+
+    def watch_stub(self, address: int, event: str, module: Module, following: int) -> bytes:
+        def serve() -> None:
+            self.quietly(lambda: None if self.is_over else self.on_watch(event, module))
+
+        callback = ctypes.CFUNCTYPE(None)(serve)
+        gate = Gate(WATCH, following, address_of(callback))
+        stubs().kept.append(callback)
+        self.watches.append((gate, serve))
+        return self.process.isa.jump(address, stubs().gate(gate))
+
+    def start(self) -> None:
+        self.prepare(are_relocated=True)
+        self.commit()
+
+    def quietly(self, work: Callable[[], object]) -> None:
+        """Do the tracer's work without recording it, or letting a failure reach the loader."""
+        agent().ignore_this_thread(True)
+        try:
+            with self.process.own_work:
+                work()
+        except (Error, OSError) as error:
+            self.recorder.note(f"some probes may be missing: {error}")
+        finally:
+            agent().ignore_this_thread(False)
+
+
+class Inside:
+    """The agent has one configuration, so a process has one such trace at a time."""
+
+    _running = threading.Lock()
+
+    def __init__(self, options: Options) -> None:
+        if this_process().isa.name not in ("x86_64", "aarch64"):
+            raise UnsupportedError(f"tracing is not supported on {this_process().isa.name}")
+        if options.kernels:
+            raise UnsupportedError("GPU launches can be traced only with command= or pid=")
+        if not self._running.acquire(blocking=False):
+            raise HookError("this process is tracing itself already")
+        self._pid = os.getpid()
+        self._is_done = threading.Event()
+        try:
+            self._recorder = Recorder(options)
+            self._recorder.open(on_drainer=agent().ignore_this_thread)
+            stubs().kept.append(self._recorder)  # its memory must stay mapped
+            ctypes.c_void_p.in_dll(agent(), "agent_config").value = self._recorder.shared.value
+            self._probes = LocalProbes(self._recorder)
+            self._helper = threading.Thread(target=self._help, daemon=True)
+            self._helper.start()
+            self._probes.quietly(self._probes.start)
+        except BaseException:
+            self._running.release()
+            raise
+
+    def _help(self) -> None:
+        """Serve threads that load a library without the GIL, and look after threads and probes."""
+        polls = 0
+        agent().ignore_this_thread(True)
+        while not self._is_done.wait(_POLL_SECONDS):
+            for gate, serve in list(self._probes.watches):
+                if (requested := gate.calls) > gate.value:
+                    serve()
+                    gate.value = requested
+            self._recorder.retire_the_dead()
+            polls += 1
+            if polls % _POLLS_A_CHECK == 0 and self._probes.is_cheap_to_check:
+                self._probes.quietly(self._probes.check)
+        agent().ignore_this_thread(False)
+
+    def stop(self) -> Trace:
+        trace = Trace(command=list(sys.orig_argv), pid=self._pid)
+        if os.getpid() != self._pid:  # a forked child leaves the recording to its parent
+            return trace
+        self._recorder.disable()
+        try:
+            with self._probes.process.own_work:
+                self._probes.is_over = True
+                self._probes.process.apply(self._probes.removal())
+        finally:
+            self._is_done.set()
+            self._helper.join()
+            for gate, _ in self._probes.watches:
+                gate.value = 2**64 - 1  # nobody is left to wait for
+            self._recorder.thread_names |= {
+                each.native_id or 0: each.name for each in threading.enumerate()
+            }
+            self._recorder.finish(trace)
+            self._running.release()
+        return trace

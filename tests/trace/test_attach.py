@@ -1,0 +1,100 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+
+import elfprobe
+from elfprobe._process.maps import read_maps
+from support import cli, cli_json
+from support.tracing import calls, needs_ptrace
+
+pytestmark = needs_ptrace
+
+
+@contextmanager
+def running(*command):
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            process.first_line = process.stdout.readline()
+            yield process
+        finally:
+            process.kill()
+
+
+def code_of(process):
+    with open(f"/proc/{process.pid}/mem", "rb", buffering=0) as memory:
+        files = (each for each in read_maps(process.pid) if "x" in each.permissions and each.inode)
+        return {
+            each.path: os.pread(memory.fileno(), each.end - each.start, each.start)
+            for each in files
+        }
+
+
+def test_200_rounds_on_a_busy_process(trace_case):
+    rounds = (
+        "import sys; from elfprobe._trace import outside, selection\n"
+        "for _ in range(200):\n"
+        "    options = selection.Options(('quick',), libraries=('timing',))\n"
+        "    print(outside.attach(int(sys.argv[1]), options, 0.002, id).functions[0].calls)"
+    )
+    with running(trace_case("timing"), "busy") as process:
+        before = code_of(process)
+        counts = subprocess.check_output(
+            [sys.executable, "-c", rounds, str(process.pid)], text=True
+        ).split()
+        assert (len(counts), sum(map(int, counts)) > 0) == (200, True)
+        assert before.items() <= code_of(process).items()
+        process.communicate("\n")
+        assert process.returncode == 0
+
+
+def test_a_blocked_system_call_goes_on_waiting(trace_case):
+    with running(trace_case("timing"), "idle") as process:
+        document = cli_json(
+            "trace", "-p", process.pid, "--duration", "50ms", "-F", "quick", "-F", "memcpy"
+        )
+        assert (calls(document), document["skipped"]) == ({"quick": 0, "memcpy": 0}, [])
+        assert process.poll() is None
+        process.communicate("\n")
+        assert process.returncode == 0
+
+
+@pytest.mark.parametrize("program", ["throw", "throw_static"])
+def test_a_process_that_throws(trace_case, program):
+    with subprocess.Popen([trace_case(program), "for ever"]) as process:
+        try:
+            document = cli_json("trace", "-p", process.pid, "--duration", "100ms", "-F", "passes")
+            time.sleep(0.05)
+            assert (calls(document)["passes"] > 0, process.poll()) == (True, None)
+        finally:
+            process.kill()
+
+
+def test_a_python_server_under_requests(tmp_path):
+    (tmp_path / "page").write_text("content")
+    server = [sys.executable, "-u", "-m", "http.server", "0", "-b", "127.0.0.1", "-d", tmp_path]
+    with running(*server) as process:
+        url = f"http://127.0.0.1:{process.first_line.split()[5]}/page"
+        fetch, pages = urllib.request.build_opener(urllib.request.ProxyHandler({})).open, []
+        client = threading.Thread(
+            target=lambda: pages.extend(fetch(url, timeout=30).read() for _ in range(600))
+        )
+        client.start()
+        with elfprobe.trace("PyObject_GetAttr", "malloc", pid=process.pid):
+            time.sleep(0.1)
+        client.join()
+        with elfprobe.trace("accept4", pid=process.pid) as recording:
+            pages += [fetch(url, timeout=30).read() for _ in range(20)]
+        assert pages == [b"content"] * 620
+        assert [row.calls for row in recording.functions()] == [20]
+
+
+def test_a_process_that_is_not_there():
+    assert "no process" in cli("trace", "-p", 2**22 + 1, status=2).stderr

@@ -1,0 +1,260 @@
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+
+import elfprobe
+from support import ELFPROBE, FIXTURES, cli
+from support.browser import page_of
+from support.tracing import calls, needs_ptrace, only, rows, traced
+
+pytestmark = needs_ptrace
+MILLISECOND = 10**6
+PIPES = {
+    "stdin": subprocess.PIPE,
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.PIPE,
+    "text": True,
+}
+
+
+def test_times_are_calibrated_and_recursion_counts_once(trace_case):
+    done, document = traced([trace_case("timing")], *only("whole", "spins", "sleeps", "nests"))
+    whole, spins, sleeps, nests = map(rows(document).get, ("whole", "spins", "sleeps", "nests"))
+    assert whole["total_ns"] == pytest.approx(int(done.stdout), rel=0.02)
+    assert spins["total_ns"] > 29.9 * MILLISECOND
+    assert (
+        39.9 * MILLISECOND
+        < sleeps["total_ns"]
+        <= nests["total_ns"]
+        < whole["total_ns"] - 29 * MILLISECOND
+    )
+    assert nests["calls"] == 5
+    assert sum(row["self_ns"] for row in document["functions"]) == pytest.approx(
+        whole["total_ns"], abs=10
+    )
+
+
+def test_python_behind_a_shell_with_a_library_loaded_later():
+    job = f"'{sys.executable}' -c 'import zlib; zlib.compress(bytes(9))'; exit 3"
+    done, document = traced(
+        ["sh", "-c", job], "-F", "deflate*", "-x", "*End", "-F", "inflte", status=3
+    )
+    assert calls(document)["deflate"] == 1
+    assert "deflateEnd" not in calls(document)
+    assert "-F inflte matched no function; did you mean inflate" in done.stderr
+
+
+def test_aliases_are_one_row_under_the_matched_name():
+    assert list(calls(traced(["true"], "--library=libc.so.6", "-F", "__libc_malloc")[1])) == [
+        "__libc_malloc"
+    ]
+    assert list(
+        calls(traced(["true"], "--library=libc.so.6", *only("malloc", "__libc_malloc"))[1])
+    ) == ["malloc"]
+
+
+def test_unsafe_functions_are_counted_and_said(trace_case):
+    done, document = traced([trace_case("hazards"), "longjmp"], "-F", "_setjmp")
+    assert rows(document)["_setjmp"]["total_ns"] is None
+    assert "counted but not timed" in done.stderr
+
+
+def test_the_program_sees_its_own_world():
+    command = ["sh", "-c", "cat; env; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd"]
+    options = {"input": "typed\n", "env": {"PATH": os.environ["PATH"], "LD_PRELOAD": "libm.so.6"}}
+    assert traced(command, "-F", "read", **options)[0].stdout == subprocess.check_output(
+        command, text=True, **options
+    )
+
+
+def test_list_does_not_run_the_program(trace_case):
+    done = cli("trace", "--list", *only("leaf", "tiny"), "--", trace_case("hazards"), "plain")
+    assert [line.split()[:2] for line in done.stdout.splitlines()[1:]] == [
+        ["inline", "yes"],
+        ["skipped", "tiny"],
+    ]
+
+
+def test_our_own_failures(tmp_path):
+    assert "was not found" in cli("trace", "--", "no-such-command", status=125).stderr
+    assert (
+        "absent"
+        in cli(
+            "trace", "-o", tmp_path / "absent/a.json", "--", "touch", tmp_path / "ran", status=125
+        ).stderr
+    )
+    assert list(tmp_path.iterdir()) == []
+    assert (
+        "traces it already"
+        in cli("trace", "--", *ELFPROBE, "trace", "--", "true", status=125).stderr
+    )
+
+
+def start(*arguments):
+    process = subprocess.Popen([*ELFPROBE, "trace", *map(str, arguments)], process_group=0, **PIPES)
+    assert process.stdout.readline() == "ready\n"
+    return process
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_ctrl_c_gives_the_report(trace_case, send):
+    with start("-F", "main", "--", trace_case("timing"), "idle") as process:
+        send(process.pid, signal.SIGINT)
+        assert process.wait(30) == 130
+        assert " main\n" in process.stderr.read()
+
+
+def test_job_control(trace_case):
+    with start("-F", "main", "--", trace_case("timing"), "idle") as process:
+        os.killpg(process.pid, signal.SIGTSTP)
+        assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
+        os.killpg(process.pid, signal.SIGCONT)
+        process.communicate("\n", timeout=30)
+        assert process.returncode in (0, 4)  # a stop interrupts epoll_wait, traced or not
+
+
+def test_the_program_outlives_a_killed_tracer():
+    job = "print('ready', flush=True); input(); import zlib, _ssl; print(zlib.crc32(b'a'))"
+    with start("-F", "crc32*", "-F", "malloc", "--", sys.executable, "-c", job) as process:
+        process.kill()
+        process.wait()
+        assert process.communicate("\n", timeout=30)[0] == "3904355907\n"
+
+
+def slices(path):
+    """Each slice's (process, thread, stack, duration), read through Perfetto's own schema."""
+    names, threads, stacks, clocks, found = {}, {}, {}, {}, []
+    for packet in Trace.FromString(Path(path).read_bytes()).packet:
+        names |= {each.iid: each.name for each in packet.interned_data.event_names}
+        track, event = packet.track_descriptor, packet.track_event
+        if track.HasField("thread"):
+            threads[track.uuid] = (track.thread.pid, track.thread.tid)
+        if packet.HasField("track_event"):
+            assert packet.timestamp >= clocks.get(event.track_uuid, 0)
+            clocks[event.track_uuid] = packet.timestamp
+            stack = stacks.setdefault(event.track_uuid, [])
+            if event.type == TrackEvent.TYPE_SLICE_BEGIN:
+                stack.append((names[event.name_iid], packet.timestamp))
+            else:
+                found.append(
+                    (
+                        *threads[event.track_uuid],
+                        [name for name, _ in stack],
+                        packet.timestamp - stack.pop()[1],
+                    )
+                )
+    assert not any(stacks.values())
+    return found
+
+
+def test_pictures_from_one_run(trace_case, tmp_path):
+    outputs = [
+        part
+        for suffix in ("pftrace", "folded", "html")
+        for part in ("-o", tmp_path / f"run.{suffix}")
+    ]
+    document = traced(
+        [trace_case("timing")], *only("whole", "spins", "sleeps", "nests", "quick"), *outputs
+    )[1]
+    found = slices(tmp_path / "run.pftrace")
+    assert Counter(stack[-1] for _, _, stack, _ in found) == calls(document)
+    assert len({thread for _, thread, _, _ in found}) == 2
+    (whole,) = (each for each in found if each[2] == ["whole"])
+    assert (whole[0], whole[3]) == (
+        document["pid"],
+        pytest.approx(rows(document)["whole"]["total_ns"], abs=2),
+    )
+    folded = dict(line.split() for line in (tmp_path / "run.folded").read_text().splitlines())
+    assert int(folded["whole;nests;sleeps"]) == rows(document)["sleeps"]["self_ns"]
+    with page_of(tmp_path / "run.html") as page:
+        page.locator("#picture div", has_text="nests").click()
+        assert "spins" not in page.locator("#picture").inner_text()
+        assert page.locator("tbody tr").count() == 5
+
+
+def test_a_track_for_each_process(trace_case, tmp_path):
+    traced([trace_case("hazards"), "fork"], "-F", "leaf", "-o", tmp_path / "run.pftrace")
+    assert list(Counter(pid for pid, *_ in slices(tmp_path / "run.pftrace")).values()) == [1000] * 5
+
+
+def test_min_time_thins_only_the_timeline(trace_case, tmp_path):
+    options = [
+        "--min-time",
+        "25ms",
+        "-o",
+        tmp_path / "run.pftrace",
+        *only("whole", "spins", "quick"),
+    ]
+    assert calls(traced([trace_case("timing")], *options)[1])["quick"] == 100
+    assert [stack for _, _, stack, _ in slices(tmp_path / "run.pftrace")] == [
+        ["whole", "spins"],
+        ["whole"],
+    ]
+
+
+def test_what_is_dropped_is_counted(trace_case, tmp_path):
+    # The program stops the tracer, so that nothing drains the buffer, and wakes it at the end.
+    job = f"import ctypes as c, os; l = c.CDLL('{trace_case('libtiming.so')}'); os.kill(os.getppid(), 19);"
+    job += "l.main(2, (c.c_char_p * 2)(b'', b'flood')); os.kill(os.getppid(), 18)"
+    done, document = traced(
+        [sys.executable, "-c", job], "-F", "quick", "-o", tmp_path / "run.pftrace"
+    )
+    assert (
+        calls(document)["quick"]
+        == 2_000_000
+        == document["dropped"] + len(slices(tmp_path / "run.pftrace"))
+    )
+    assert "dropped" in done.stderr
+
+
+def test_the_python_interface(trace_case, tmp_path):
+    with elfprobe.trace("quick", command=[trace_case("timing")]) as recording:
+        pass
+    assert ([(row.name, row.calls) for row in recording.functions()], recording.status) == (
+        [("quick", 100)],
+        0,
+    )
+    recording.save(tmp_path / "run.pftrace")
+    assert len(slices(tmp_path / "run.pftrace")) == 100
+    with pytest.raises(elfprobe.NotFoundError), elfprobe.trace(command=["no-such-command"]):
+        pass
+
+
+@pytest.mark.parametrize("driver", ["new", "old"])
+def test_gpu_launches(trace_case, driver):
+    done, document = traced([trace_case("launcher"), trace_case(f"{driver}/libcuda.so.1")], "-k")
+    expected = {"spilling": 9, "plain": 3, "[graph launch]": 1, "reuses_a_handle": 1}
+    assert calls(document, "kernels") == expected | (
+        {"from_hip": 1, "reuses_a_handle": 2} if driver == "new" else {}
+    )
+    spilling = rows(document, "kernels")["spilling"]
+    assert spilling["total_ns"] > 6 * MILLISECOND
+    if not has_gpu():  # a real one would choose the architecture
+        assert (spilling["library"], spilling["registers"], spilling["spills"] > 0) == (
+            "launcher",
+            32,
+            True,
+        )
+        assert "launcher: 2 of 6 kernels used" in done.stderr
+    assert "HOST ENQUEUE" in done.stderr
+
+
+def has_gpu():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+def test_launches_on_a_real_gpu():
+    if not has_gpu():
+        pytest.skip("there is no NVIDIA GPU")
+    job = FIXTURES / "trace/real_launches.py"
+    assert calls(traced([sys.executable, job], "-k")[1], "kernels") == {"nothing": 5}

@@ -1,0 +1,66 @@
+"""Tracing a block of this process. It also runs on AArch64, under emulation."""
+
+import ctypes
+import json
+import os
+import threading
+
+import pytest
+
+import elfprobe
+
+
+def test_counts_times_and_exact_restore(trace_case, tmp_path):
+    library = ctypes.CDLL(trace_case("libtiming.so"))
+    before = ctypes.string_at(library.nests, 32)
+    with elfprobe.trace("whole", "nests", "sleeps", "quick", library="libtiming*") as recording:
+        own_time = library.whole()
+    library.quick(1)
+    rows = {row.name: row for row in recording.functions()}
+    assert {name: row.calls for name, row in rows.items()} == {
+        "whole": 1,
+        "nests": 5,
+        "sleeps": 1,
+        "quick": 100,
+    }
+    assert rows["whole"].total_ns == pytest.approx(own_time, rel=0.1)
+    assert 39_000_000 < rows["sleeps"].total_ns <= rows["nests"].total_ns < rows["whole"].total_ns
+    assert ctypes.string_at(library.nests, 32) == before
+    recording.save(tmp_path / "run.json")
+    assert (
+        json.loads((tmp_path / "run.json").read_text())["functions"][0] == rows["whole"]._asdict()
+    )
+
+
+@pytest.mark.parametrize("holds_gil", [True, False])
+def test_a_library_loaded_in_the_block(trace_case, holds_gil):
+    path = trace_case(f"libplug_{holds_gil}.so")
+    kind = ctypes.PYFUNCTYPE if holds_gil else ctypes.CFUNCTYPE
+    dlopen = kind(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)(("dlopen", ctypes.CDLL(None)))
+    with elfprobe.trace("at_load", "indirect", library=path.name) as recording:
+        ctypes.CDLL(path, handle=dlopen(bytes(path), os.RTLD_NOW))[f"plug_{holds_gil}"](1)
+    assert {row.name: row.calls for row in recording.functions()} == {"at_load": 1, "indirect": 1}
+
+
+def test_a_call_that_returns_after_the_block(trace_case):
+    library = ctypes.CDLL(trace_case("libtiming.so"))
+    results = []
+    thread = threading.Thread(target=lambda: results.append(library.sleeps(500)))
+    with elfprobe.trace("sleeps"):
+        thread.start()
+        library.spins(100)
+    thread.join()
+    assert results == [1]
+
+
+def test_an_unwinder_passes_through(trace_case):
+    library = ctypes.CDLL(trace_case("libunwinding.so"))
+    with elfprobe.trace("ends_thread", library="libunwinding*") as recording:
+        assert library.cleans_up() == 1
+    assert recording.functions()[0].calls == 1
+
+
+def test_the_tracer_does_not_count_itself():
+    with elfprobe.trace("getppid", "tgkill", library="libc.so.6") as recording:
+        os.getppid()
+    assert [row.calls for row in recording.functions()] == [1, 0]
