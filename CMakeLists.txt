@@ -41,5 +41,5 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND EXISTS ${CMAKE_SOURCE_DIR}/native/agent/entry
   add_native_library(agent native/agent/launches.c native/agent/reader.c native/agent/record.c
                      native/agent/entry_${cpu}.S)
   target_compile_options(agent PRIVATE ${unobtrusive})
-  target_link_options(agent PRIVATE -nostdlib -Wl,-z,defs)
+  target_link_options(agent PRIVATE -nostdlib -Wl,-z,defs,-Bsymbolic)
 endif()

@@ -200,7 +200,7 @@ def test_wrong_names(target):
         (16, "no code"),
     ):
         with pytest.raises(elfprobe.HookError, match=cause):
-            plus(0, target, symbol)
+            plus(0, None if symbol == 16 else target, symbol)
 
 
 @methods

@@ -60,7 +60,7 @@ def test_a_blocked_system_call_goes_on_waiting(trace_case):
         document = cli_json(
             "trace", "-p", process.pid, "--duration", "50ms", "-F", "quick", "-F", "memcpy"
         )
-        assert (calls(document), document["skipped"]) == ({"quick": 0, "memcpy": 0}, [])
+        assert (calls(document), document["dropped"]) == ({"quick": 0, "memcpy": 0}, 0)
         assert process.poll() is None
         process.communicate("\n")
         assert process.returncode == 0

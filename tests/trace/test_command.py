@@ -201,7 +201,8 @@ def test_min_time_thins_only_the_timeline(trace_case, tmp_path):
 
 def test_what_is_dropped_is_counted(trace_case, tmp_path):
     # The program stops the tracer, so that nothing drains the buffer, and wakes it at the end.
-    job = f"import ctypes as c, os; l = c.CDLL('{trace_case('libtiming.so')}'); os.kill(os.getppid(), 19);"
+    job = f"import ctypes as c, os; l = c.CDLL('{trace_case('libtiming.so')}');"
+    job += "os.kill(os.getppid(), 19);"
     job += "l.main(2, (c.c_char_p * 2)(b'', b'flood')); os.kill(os.getppid(), 18)"
     done, document = traced(
         [sys.executable, "-c", job], "-F", "quick", "-o", tmp_path / "run.pftrace"

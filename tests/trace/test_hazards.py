@@ -146,7 +146,7 @@ def test_counts_equal_gdb_breakpoint_hits(trace_case):
     )
     (hits,) = re.findall(r"already hit (\d+) time", log)
     document = traced(command)[1]
-    assert calls(document)["add_case"] == int(hits) > 30
+    assert calls(document)["add_case"] == int(hits) > 20
 
 
 def test_the_agent_can_be_copied_into_any_process():

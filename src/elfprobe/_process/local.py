@@ -73,6 +73,7 @@ class LocalProcess(Process):
         self._libc.mmap.restype = self._libc.getauxval.restype = word
         self._libc.mmap.argtypes = (word, word, ctypes.c_int, ctypes.c_int, ctypes.c_int, word)
         self._libc.munmap.argtypes = (word, word)
+        self._libc.mprotect.argtypes = (word, word, ctypes.c_int)
         pointer = ctypes.c_void_p
         self.library.commit.argtypes = (pointer, word, pointer, word, ctypes.c_bool, word, pointer)
 
@@ -126,8 +127,7 @@ class LocalProcess(Process):
         return mapped == address
 
     def make_writable(self, address: int, size: int) -> None:
-        protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int)
-        if protect(("mprotect", self._libc))(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
+        if self._libc.mprotect(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
             raise HookError("memory for its slots cannot be made writable")
 
     def fill(self, address: int, code: bytes) -> None:

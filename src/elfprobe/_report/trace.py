@@ -166,7 +166,7 @@ def _page(trace: Trace, stacks: dict[tuple[str, ...], int]) -> Iterator[str]:
     calls = counted(sum(row.calls for row in trace.functions), "call")
     return page.render(
         title=shlex.join(trace.command)[:200],
-        summary=f"{calls} in {duration(trace.duration_ns)}; {len(trace.skipped):,} functions skipped.",
+        summary=f"{calls} in {duration(trace.duration_ns)}; {len(trace.skipped):,} skipped.",
         layout="flame",
         measures={"in total": "nanoseconds"},
         tree=tree(()),

@@ -7,7 +7,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
+from elfprobe import _native
 from elfprobe._errors import Error, HookError, UnsupportedError
 from elfprobe._isa.select import has_shadow_stack
 from elfprobe._patch.stubs import WATCH, Gate, address_of, stubs
@@ -44,6 +46,14 @@ class LocalProbes(Probes):
         return self.process.isa.jump(address, stubs().gate(gate))
 
     def start(self) -> None:
+        # A watch is served while another thread holds the loader's lock, so load all there is
+        # to load now.
+        for name in ("iced_x86", "pycxxfilt", "lzma", "zstandard"):
+            with suppress(ImportError):
+                __import__(name)
+        _ = _native.load("branches").find_branches, _native.load("strings").gather_names
+        _ = self.process.library.biases_in_load_order
+        __import__("elfprobe._elf.strings")
         self.prepare(are_relocated=True)
         self.commit()
 
