@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint tools bench clean
+.PHONY: demo test lint tools bench fuzz clean
 
 demo: $(VENV)/installed
 	$(BIN)/elfprobe inspect examples/sample_kernels-1.0-py3-none-linux_x86_64.whl
@@ -30,6 +30,18 @@ bench:
 	$(PYTHON) -m venv build/bench-venv
 	build/bench-venv/bin/pip install -q '.[bench,oracles]'
 	build/bench-venv/bin/python benchmarks/run.py $(ONLY)
+
+# Each fuzzer runs for FUZZ_SECONDS, side by side. Findings land in build/fuzz. Needs clang 19.
+FUZZ_SECONDS ?= 900
+FUZZ_FLAGS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -rss_limit_mb=2048 -print_final_stats=1
+fuzz: $(VENV)/installed
+	$(BIN)/pip install -q atheris
+	$(BIN)/python tests/fuzz/seeds.py build/fuzz
+	clang-19 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+		native/dwarf/*.c tests/fuzz/dwarf.c -o build/fuzz/dwarf-fuzzer
+	cd build/fuzz && { ./dwarf-fuzzer dwarf $(FUZZ_FLAGS) -artifact_prefix=dwarf- & \
+		../../$(BIN)/python ../../tests/fuzz/parsers.py files $(FUZZ_FLAGS) -artifact_prefix=files-; \
+		parsers=$$?; wait $$! && exit $$parsers; }
 
 clean:
 	rm -rf $(VENV) build dist

@@ -33,3 +33,17 @@ class Limit(NamedTuple):
 DEPTH = Limit("ELFPROBE_MAX_DEPTH", 16, "the nesting depth")
 UNPACKED = Limit("ELFPROBE_MAX_UNPACKED", 16 << 30, "the unpacked size in bytes")
 ENTRIES = Limit("ELFPROBE_MAX_ENTRIES", 50_000_000, "the number of entries in a table")
+EXPANSION = Limit("ELFPROBE_MAX_EXPANSION", 100, "the ratio of unpacked to stored bytes")
+
+# Small files compress very well, and cost little: this much unpacking is free.
+_FREE_BYTES = 512 << 20
+
+
+def enforce_unpacked(size: int, stored_size: int, locator: str, offset: int = 0) -> None:
+    UNPACKED.enforce(size, locator, offset)
+    enforce_expansion(size, stored_size, locator, offset)
+
+
+def enforce_expansion(size: int, stored_size: int, locator: str, offset: int = 0) -> None:
+    if size > _FREE_BYTES:
+        EXPANSION.enforce((size - _FREE_BYTES) // max(stored_size, 1), locator, offset)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 ELLIPSIS = "…"
+_LONGEST_DEMANGLED = 1 << 13  # the demangler recurses, and a longer name could overflow the stack
 # What demangling spells out. A glob's word may be any part of this.
 _NOT_IN_MANGLED_NAMES = (
     "std allocator basic_string basic_istream basic_ostream basic_iostream char_traits operator "
@@ -20,7 +21,7 @@ _NOT_IN_MANGLED_NAMES = (
 def demangle(name: str) -> str:
     """The source-level form of a C++ or Rust name; any other name unchanged."""
     # pycxxfilt also reads bare type codes, and would turn a function `f` into `float`.
-    if not name.startswith(("_Z", "_R")) or not name.isascii():
+    if not name.startswith(("_Z", "_R")) or not name.isascii() or len(name) > _LONGEST_DEMANGLED:
         return name
     try:
         import pycxxfilt

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from elfprobe._bytes import Span
 from elfprobe._errors import require
-from elfprobe._limits import UNPACKED
+from elfprobe._limits import enforce_unpacked
 
 Codec = Literal["stored", "deflate", "zlib", "bzip2", "xz", "zip-lzma", "zstd", "lz4"]
 
@@ -22,7 +22,7 @@ _ZSTD_RLE, _ZSTD_RESERVED, _ZSTD_LARGEST_BLOCK = 1, 3, 1 << 17
 def unpack(packed: Span, codec: Codec, size: int | None, crc: int | None = None) -> Span:
     """Decompress `packed`, checking the result against the `size` and `crc` that were promised."""
     if size is not None:
-        UNPACKED.enforce(size, packed.locator, packed.offset)
+        enforce_unpacked(size, packed.size, packed.locator, packed.offset)
     with _decoding(packed, codec):
         if codec == "lz4":
             return Span(_lz4_block(packed, size or 0), packed.locator)
@@ -46,7 +46,7 @@ class Scratch:
 
         if size >= len(self._buffer):
             return unpack(packed, "zstd", size)
-        UNPACKED.enforce(size, packed.locator, packed.offset)
+        enforce_unpacked(size, packed.size, packed.locator, packed.offset)
         with _decoding(packed, "zstd"):
             reader = zstandard.ZstdDecompressor().stream_reader(packed.view())
             if reader.readinto(memoryview(self._buffer)[: size + 1]) != size:
@@ -116,7 +116,7 @@ def _zlib_stream_size(rest: Span) -> int:
         for piece in _pieces(rest, 4096):
             used += len(piece)
             unpacked += len(decoder.decompress(piece))
-            UNPACKED.enforce(unpacked, rest.locator, rest.offset)
+            enforce_unpacked(unpacked, used, rest.locator, rest.offset)
             if decoder.eof:
                 return used - len(decoder.unused_data)
     raise rest.error(used, "truncated: the zlib stream does not end")
@@ -211,7 +211,7 @@ def _checked(
     for chunk in chunks:
         total += len(chunk)
         if size is None:
-            UNPACKED.enforce(total, packed.locator, packed.offset)
+            enforce_unpacked(total, packed.size, packed.locator, packed.offset)
         elif total > size:
             raise packed.error(0, f"damaged: unpacks to more than its stated {size:,} bytes")
         if crc is not None:

@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options.spare_inputs(args.outputs, args.inputs)
+    options.check_outputs(args.outputs, args.inputs)
     target = machine(args.arch, args.driver, not args.no_jit)
     inputs = Inputs(args.inputs)
     outcome = check(inputs.walk_all(), target, inputs.damaged, sys.maxsize if args.verbose else 3)

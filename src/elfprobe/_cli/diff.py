@@ -62,7 +62,7 @@ def _budget(text: str) -> Callable[[int], float]:
 
 
 def run(args: argparse.Namespace) -> int:
-    options.spare_inputs(args.outputs, [args.old, args.new])
+    options.check_outputs(args.outputs, [args.old, args.new])
     inputs = Inputs([])
     archs, names = targets.parse(args.arch), NameFilter(args.include, args.exclude)
     needs_kernels = args.by == "kernel" or args.no_new_spills

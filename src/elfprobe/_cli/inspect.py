@@ -52,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options.spare_inputs(args.outputs, args.inputs)
+    options.check_outputs(args.outputs, args.inputs)
     inputs = Inputs(args.inputs)
     views: list[View] = [
         ElfTableView(args, inputs, name) for name in _ELF_TABLES if getattr(args, name)

@@ -60,6 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except Error as error:
         terminal.say(str(error))
+    except MemoryError:
+        terminal.say("out of memory")
     except OSError as error:
         if error.filename is None:
             _discard_stdout()

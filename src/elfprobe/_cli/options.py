@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from elfprobe._cli import terminal
 from elfprobe._errors import Error
@@ -88,6 +88,13 @@ def add_output(parser: argparse.ArgumentParser, *suffixes: str, remark: str = ""
 
 def suffix_of(path: str) -> str:
     return os.path.splitext(path)[1].lower()
+
+
+def check_outputs(outputs: Sequence[str], inputs: Iterable[str]) -> None:
+    """Refuse now what would otherwise fail after all the work."""
+    spare_inputs(outputs, inputs)
+    for path in outputs:
+        files.require_writable(path)
 
 
 def spare_inputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options.spare_inputs(args.outputs, args.traces)
+    options.check_outputs(args.outputs, args.traces)
     trace = storage.merge(args.traces)
     names = NameFilter(args.include, args.exclude)
     trace.functions = [row for row in trace.functions if names.accepts(row.name)]

@@ -56,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.summary and (args.include or args.exclude):
         raise options.UsageError("-F and -x filter a summary: add --summary")
-    options.spare_inputs(args.outputs, filter(None, [args.image]))
+    options.check_outputs(args.outputs, filter(None, [args.image]))
     search = Search(args.sysroot, args.search_dir)
     symbolizer = Symbolizer(
         args.image, args.pid, args.offsets, search, args.demangle and not args.summary

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import islice, repeat
 from struct import Struct
 
 from elfprobe._bytes import Span
@@ -18,6 +18,7 @@ from elfprobe._elf.symbols import table_in
 
 _EF_CUDA_ACCELERATORS_V7 = 0x800
 _FIRST_MODERN_ABI = 8
+_MOST_BLOCKS_SEARCHED = 512
 _FIRST_TOOLKIT_WITH_SPILLS = (12, 9)
 
 # An attribute is `u8 format, u8 id, u16 x`. In format 4, x bytes follow; otherwise x is the value.
@@ -58,7 +59,7 @@ def arch(file: ElfFile) -> str:
 
 def streamed_arch(header: ElfHeader, rest: Iterator[bytes]) -> str:
     """The architecture of a packed cubin. The tool note lies before the code, so stop there."""
-    base = base_arch(header)
+    base, rest = base_arch(header), islice(rest, _MOST_BLOCKS_SEARCHED)
     block = bytes(header.span) if has_modern_abi(header) else b""
     while block:
         if target := _PTXAS_TARGET.search(block):

@@ -164,7 +164,16 @@ class ElfFile(ElfHeader):
     @cached_property
     def section_names(self) -> list[str]:
         strings = self.section_strings
-        return [strings.string(each.sh_name) if strings else "" for each in self.sections]
+        if strings is None:
+            return [""] * self.section_count
+        # Names may share their bytes, but not so much that a small file fills the memory.
+        names, room = [], 16 * strings.size + 64 * self.section_count
+        for section in self.sections:
+            names.append(strings.string(section.sh_name))
+            room -= len(names[-1])
+            if room < 0:
+                raise strings.error(0, "damaged: the section names overlap beyond reason")
+        return names
 
     def section_named(self, name: str) -> SectionHeader | None:
         """The first section of that name that has bytes in this file."""

@@ -17,11 +17,14 @@ from elfprobe._containers.entry import OTHER, Entry
 from elfprobe._elf import labels
 from elfprobe._elf.file import ElfFile
 from elfprobe._errors import FormatError, UnsupportedError, cause_of
-from elfprobe._limits import DEPTH
+from elfprobe._limits import DEPTH, enforce_expansion
 
 FOLDER_KINDS = ("directory", "zip")
 ELF_KINDS = ("elf", "cubin", "amdgpu", "spu")
 CONTAINER_KINDS = (*FOLDER_KINDS, "archive", "elf", "fatbin", "bundle")
+
+# In bytes, so that a bomb of tiny nested archives is stopped too.
+_COST_OF_A_NODE = 1 << 14
 
 # Told which share of a walk is done, from 0 to 1.
 Progress = Callable[[float], None]
@@ -29,6 +32,7 @@ Progress = Callable[[float], None]
 
 class Node:
     __slots__ = (
+        "_charged",
         "_children",
         "_loaded",
         "_recent",
@@ -46,9 +50,10 @@ class Node:
         self.entry = entry
         self.locator = locator
         self.parent = parent
-        self.failure = FormatError(locator, entry.error) if entry.error else None
+        self.failure = _failure_of(entry, locator) if entry.error else None
         self.other_bytes = (0, 0)  # stored and unpacked bytes of members that are not images
         self._source = source
+        self._charged = 0
         self._children: list[Node] | None = None
         self._loaded: ref[Span] | None = None
         # Shared by the tree: the last few containers, which are costly to unpack again.
@@ -116,7 +121,7 @@ class Node:
                 what = self.entry.description or "a directory"
                 raise UnsupportedError(f"{self.locator}: has no bytes to read: it is {what}")
             if self.entry.error:
-                raise FormatError(self.locator, self.entry.error)
+                raise _failure_of(self.entry, self.locator)
             container = self.container()
             span = self._source or self.entry.load(container, self.locator)
             if self.kind == "bundle":
@@ -160,6 +165,11 @@ class Node:
                     entries.append(entry)  # one by one, to keep those before any damage
             except (FormatError, OSError) as error:
                 self.fail(error)
+            try:
+                self._charge(entries)
+            except FormatError as error:
+                self.fail(error)
+                entries = []
             others = [entry for entry in entries if entry.kind == OTHER]
             self.other_bytes = (
                 sum(entry.stored_size or 0 for entry in others),
@@ -172,6 +182,23 @@ class Node:
                 for entry, step in zip(images, steps, strict=True)
             ]
         return self._children
+
+    def _charge(self, entries: list[Entry]) -> None:
+        """Bound what one file can make us unpack, however it spreads that over its members."""
+        file = next(
+            node for node in self.lineage() if not node.parent or node.parent.kind == "directory"
+        )
+        if entries and file.kind != "directory":
+            images = (entry for entry in entries if entry.kind != OTHER)
+            cost = sum(
+                _COST_OF_A_NODE
+                + (entry.size or 0) * (entry.size != entry.stored_size and not entry.path)
+                for entry in images
+            )
+            enforce_expansion(
+                file._charged + cost, file.entry.stored_size or file.entry.size or 0, self.locator
+            )
+            file._charged += cost
 
     def locator_of(self, step: str) -> str:
         if self.kind == "directory":
@@ -254,3 +281,9 @@ class Node:
                 span.evict(child.entry.offset, child.entry.stored_size)
         if span and self.kind != "fatbin":
             span.evict()
+
+
+def _failure_of(entry: Entry, locator: str) -> FormatError:
+    """What its container found wrong with it: at the start, unless the cause says where."""
+    cause = entry.error or ""
+    return FormatError(locator, cause, None if "(at offset " in cause else 0)

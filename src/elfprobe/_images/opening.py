@@ -51,7 +51,7 @@ def _root(span: Span, path: str | None) -> Node:
 
 def _require_readable(node: Node) -> None:
     if node.kind == "opaque" and node.parent is None:
-        raise FormatError(node.locator, identify.refusal(node.entry.description or ""))
+        raise FormatError(node.locator, identify.refusal(node.entry.description or ""), 0)
     if node.kind in ELF_KINDS:
         node.elf().require_whole()
     elif not node.children() and node.failure:

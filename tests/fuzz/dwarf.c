@@ -1,0 +1,50 @@
+/* libFuzzer's entry point for the DWARF decoder. An input is a byte of flags, a 16-bit size for
+ * each section, and the sections. They also stand in for the supplement and for split units. */
+#include "../../native/dwarf/internal.h"
+
+static struct dwarf_source source;
+static volatile size_t sink;
+
+static bool find_split(const char *directory, const char *name, uint64_t id, struct bytes *out)
+{
+    sink = strlen(directory) + strlen(name) + id;
+    memcpy(out, source.sections, sizeof source.sections);
+    return true;
+}
+
+static void look_up(struct dwarf *dwarf, uint64_t address)
+{
+    static struct frame frames[MOST_FRAMES];
+    struct answer answer;
+    dwarf_lookup(dwarf, &address, 1, &answer, frames, MOST_FRAMES);
+    for (struct frame *frame = frames; frame < frames + answer.frame_count; frame++)
+        sink = (frame->function ? strlen(frame->function) : 0) + (frame->file ? strlen(frame->file) : 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct cursor header = cursor_at((struct bytes){data, size}, 0, false), body = header;
+    uint8_t flags = read_byte(&header);
+    skip(&body, 1 + 2 * SECTIONS);
+    source = (struct dwarf_source){.find_split = find_split, .big_endian = flags & 1, .is_cuda = flags & 2};
+    for (int index = 0; index < SECTIONS; index++) {
+        uint64_t wanted = read_fixed(&header, 2), left = body.end - body.at, taken = wanted < left ? wanted : left;
+        /* A copy of its own, so that a read past any section's end is caught. */
+        source.sections[index] = (struct bytes){memcpy(malloc(taken), data + body.at, taken), taken};
+        skip(&body, taken);
+    }
+    if (flags & 4)
+        memcpy(source.supplement, source.sections, sizeof source.sections);
+
+    struct dwarf *dwarf = dwarf_open(&source);
+    for (uint64_t index = 0; index < dwarf->units_by_address.count && index < 16; index++) {
+        struct interval range = dwarf->units_by_address.items[index];
+        for (uint64_t step = 0; step < 16; step++)
+            look_up(dwarf, range.low + (range.high - range.low) / 16 * step);
+        dwarf_line_in_sequence(dwarf, range.low, range.high, &(struct frame){0});
+    }
+    dwarf_close(dwarf);
+    for (int index = 0; index < SECTIONS; index++)
+        free((void *)source.sections[index].data);
+    return 0;
+}

@@ -1,0 +1,196 @@
+"""Files from strangers: damaged, enormous when unpacked, or with names meant for a terminal."""
+
+import json
+import os
+import resource
+import signal
+import struct
+import subprocess
+import time
+import zipfile
+
+import pytest
+import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import elfprobe
+from support import CUDA, ELFPROBE, FIXTURES, WHEEL, cli, corpus, writers
+from support.exercise import exercise
+from support.screen import on_terminal
+
+EDGES = [
+    b"\0",
+    b"\1",
+    b"\x7f",
+    b"\x80",
+    b"\xff",
+    b"\xff" * 4,
+    b"\xff" * 8,
+    b"\0" * 8,
+    b"\0\0\0\x80",
+]
+
+
+@pytest.mark.parametrize("name", corpus.NAMES)
+@settings(max_examples=40)
+@given(generator=st.randoms(use_true_random=False), cuts=st.booleans())
+def test_damage_gives_an_answer_or_a_format_error(elf_case, amd_case, name, generator, cuts):
+    data = bytearray(corpus.contents(name, elf_case, amd_case))
+    if cuts and generator.random() < 0.3:
+        del data[generator.randrange(len(data)) :]
+    for _ in range(generator.randint(1, 6) if data else 0):
+        # Headers and tables lie at the ends.
+        near = generator.randrange(min(len(data), generator.choice([128, 2048, len(data)])))
+        at = generator.choice([near, len(data) - 1 - near])
+        patch = generator.choice([*EDGES, generator.randbytes(1)])[: len(data) - at]
+        data[at : at + len(patch)] = patch
+    exercise(bytes(data))
+
+
+@pytest.mark.parametrize(
+    "path", sorted((FIXTURES / "findings").glob("*.zst")), ids=lambda path: path.stem
+)
+def test_what_the_fuzzers_found(path):
+    exercise(zstandard.decompress(path.read_bytes()))
+
+
+def refusal(path, *options):
+    """What inspect says, given 1 GiB of memory and 10 s of CPU time."""
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+    return cli("inspect", path, *options, status=2, preexec_fn=limit).stderr
+
+
+def test_a_zip_bomb(tmp_path):
+    """Fifty entries share one stream, and none is large by itself."""
+    with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.so", writers.elf() + bytes(100 << 20))
+        archive.filelist *= 50
+    assert "ELFPROBE_MAX_EXPANSION" in refusal(tmp_path / "bomb.zip")
+
+
+@pytest.mark.parametrize(
+    ("claim", "cause"), [(1 << 40, "ELFPROBE_MAX_EXPANSION"), (1 << 20, "more than its stated")]
+)
+def test_a_zstd_bomb(tmp_path, claim, cause):
+    zeros = (2 | 1 << 20).to_bytes(
+        3, "little"
+    ) + b"\0"  # a block that repeats one byte 131,072 times
+    frame = b"\x28\xb5\x2f\xfd\x00\x58" + zeros * 800_000 + b"\1\0\0"
+    entry = struct.pack(
+        "<HHIQI4xHHI8xQ8xQ", 2, 0x101, 64, len(frame), len(frame), 8, 1, 90, 0x8011, claim
+    )
+    (tmp_path / "bomb").write_bytes(
+        struct.pack("<IHHQ", 0xBA55ED50, 1, 16, 64 + len(frame)) + entry + frame
+    )
+    assert cause in refusal(tmp_path / "bomb", "-k")
+
+
+def test_archives_nested_without_end(tmp_path, monkeypatch):
+    header = f"{'self.a/':48}{76:<10}`\n"
+    (tmp_path / "self.a").write_text(f"!<thin>\n{header}")
+    assert "ELFPROBE_MAX_DEPTH" in refusal(tmp_path / "self.a")
+    data = writers.elf()
+    for _ in range(30):
+        data = writers.zip_of({"inner.zip": data})
+    (tmp_path / "deep.zip").write_bytes(data)
+    assert "ELFPROBE_MAX_DEPTH" in refusal(tmp_path / "deep.zip")
+    monkeypatch.setenv("ELFPROBE_MAX_DEPTH", "40")
+    assert len(list(elfprobe.open(data).walk(kind="elf"))) == 1
+
+
+def test_archives_that_multiply(tmp_path):
+    data = writers.elf()
+    for _ in range(8):
+        data = writers.zip_of(dict.fromkeys("abcdefgh", data))
+    (tmp_path / "wide.zip").write_bytes(data)
+    assert "ELFPROBE_MAX_EXPANSION" in refusal(tmp_path / "wide.zip")
+    (tmp_path / "self.a").write_text("!<thin>\n" + f"{'self.a/':48}{76:<10}`\n" * 8)
+    assert "ELFPROBE_MAX" in refusal(tmp_path / "self.a")
+
+
+def test_a_link_loop(tmp_path):
+    (tmp_path / "a.so").symlink_to("a.so")
+    assert "symbolic links" in refusal(tmp_path / "a.so")
+    assert "symbolic links" in refusal(tmp_path)
+
+
+def test_a_header_that_claims_four_billion_symbols(tmp_path):
+    data = bytearray(writers.elf([(".symtab", 2, bytes(24), 0, 2)]))
+    struct.pack_into("<Q", data, len(data) - 2 * 64 + 32, 24 << 32)
+    (tmp_path / "a.o").write_bytes(data)
+    assert "damaged" in refusal(tmp_path / "a.o", "-s")
+    os.truncate(tmp_path / "a.o", 25 << 32)  # a sparse file makes the claim true
+    assert "ELFPROBE_MAX_ENTRIES" in refusal(tmp_path / "a.o", "-s")
+
+
+def test_a_thin_archive_inside_a_zip_leads_nowhere(elf_case):
+    names = f"{CUDA}/sm_90.cubin/\n"
+    thin = f"!<thin>\n{'//':48}{4096:<10}`\n{names:4096}{'/0':48}{1:<10}`\n".encode()
+    (member,) = elfprobe.open(writers.zip_of({"thin.a": thin})).walk(kind="external")
+    with pytest.raises(elfprobe.UnsupportedError):
+        member.read()
+
+
+def test_names_stay_text(tmp_path):
+    hostile = b"\x1b]0;x\x07\x1b[2J\xe9\xc2\x9b\r\n".ljust(17, b"z")
+    cubin = (CUDA / "sm_90.cubin").read_bytes().replace(b"reverse_in_shared", hostile)
+    folder = tmp_path / "folder"
+    folder.mkdir()
+    (folder / os.fsdecode(hostile)).write_bytes(cubin)
+    (folder / (os.fsdecode(hostile) + ".so")).write_bytes(cubin[:99])
+    (offset,) = (
+        each.offset
+        for each in elfprobe.open(cubin).elf.sections
+        if each.name.startswith(".text.\x1b")
+    )
+    commands = [
+        *(
+            ["inspect", folder, *flags]
+            for flags in ([], ["-v"], ["-k"], ["-Ss"], ["--by", "library,kernel"])
+        ),
+        ["check", folder, "--arch=80"],
+        ["diff", CUDA / "sm_90.cubin", folder],
+        ["symbolize", "-e", folder / os.fsdecode(hostile), hex(offset)],
+    ]
+    for command in commands:
+        shown = on_terminal([*ELFPROBE, *command], columns=300)
+        assert "\\x1b" in shown
+        assert not {"\x1b", "\x07", "\x9b"} & set(shown)
+        printed = subprocess.run([*ELFPROBE, *command, "--json"], capture_output=True).stdout
+        assert json.loads(printed.decode("ascii"))["schema"] == 1
+
+
+@pytest.mark.parametrize("name", ["out.json", "out.html"])
+def test_a_full_disk_leaves_the_earlier_output(tmp_path, name):
+    def fill_up():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    (tmp_path / name).write_text("earlier")
+    assert name in cli("inspect", WHEEL, "-o", tmp_path / name, status=2, preexec_fn=fill_up).stderr
+    cli("extract", WHEEL, "-o", tmp_path, status=2, preexec_fn=fill_up)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "earlier"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_the_earlier_output(tmp_path, elf_case, number):
+    (tmp_path / "out.json").write_text("earlier")
+    with subprocess.Popen(
+        [
+            *ELFPROBE,
+            "inspect",
+            "-s",
+            *[elf_case("many_sections.o")] * 20,
+            "-o",
+            tmp_path / "out.json",
+        ]
+    ) as process:
+        while sum(each.stat().st_size for each in tmp_path.iterdir() if each.exists()) < 1000:
+            time.sleep(0.2)
+        process.send_signal(number)
+    assert process.returncode == 128 + number
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.json": "earlier"}
