@@ -58,7 +58,6 @@ struct source_file {
 };
 
 struct line_table {
-    uint16_t version;
     VECTOR(const char *) directories;
     VECTOR(struct source_file) files;
     VECTOR(struct row) rows;

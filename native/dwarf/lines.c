@@ -86,7 +86,7 @@ static bool read_header(struct program *program)
     struct cursor *cursor = &program->cursor;
     struct encoding *encoding = &program->encoding;
     encoding->offset_size = enter_unit(cursor);
-    program->unit->lines.version = encoding->version = (uint16_t)read_fixed(cursor, 2);
+    encoding->version = (uint16_t)read_fixed(cursor, 2);
     if (encoding->version >= 5)
         skip(cursor, 2); /* the sizes of an address and a segment selector */
     uint64_t header_length = read_fixed(cursor, encoding->offset_size);

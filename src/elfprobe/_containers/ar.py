@@ -18,7 +18,7 @@ _LONG_NAMES = b"//"
 
 def entries(span: Span, path: str | None) -> Iterator[Entry]:
     """`path` is where the archive lies, or None if it is not a file of its own."""
-    is_thin = span.peek(0, 8) == b"!<thin>\n"
+    is_thin = span.peek(0, 8) == identify.THIN_ARCHIVE_MAGIC
     long_names = None
     offset = 8
     while offset < span.size:

@@ -12,12 +12,15 @@ FATBIN_MAGIC = b"\x50\xed\x55\xba"
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 CCOB_MAGIC = b"CCOB"
 OFFLOAD_BINARY_MAGIC = b"\x10\xff\x10\xad"
+ZIP_MEMBER_MAGIC = b"PK\x03\x04"
+THIN_ARCHIVE_MAGIC = b"!<thin>\n"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 _CONTAINERS = {
-    b"PK\x03\x04": "zip",
+    ZIP_MEMBER_MAGIC: "zip",
     b"PK\x05\x06": "zip",
     b"!<arch>\n": "archive",
-    b"!<thin>\n": "archive",
+    THIN_ARCHIVE_MAGIC: "archive",
     FATBIN_MAGIC: "fatbin",
     BUNDLE_MAGIC: "bundle",
     CCOB_MAGIC: "bundle",
@@ -40,7 +43,7 @@ _STRANGERS = {
     b"\x1f\x8b": "gzip data (unpack it first)",
     b"\xfd7zXZ\0": "xz data (unpack it first)",
     b"BZh": "bzip2 data (unpack it first)",
-    b"\x28\xb5\x2f\xfd": "zstd data (unpack it first)",
+    ZSTD_MAGIC: "zstd data (unpack it first)",
 }
 # These stand under a library's name in healthy installations.
 _HARMLESS = (_LINKER_SCRIPT, _PE, _MACH_O, _BITCODE)

@@ -14,7 +14,6 @@ from elfprobe._locator import offset_step
 
 # Small enough to stay in the CPU's cache for all the searches.
 _WINDOW = 1 << 20
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_BLOCK = 1 << 17
 
 
@@ -76,7 +75,7 @@ def _is_plausible(header: ElfHeader) -> bool:
     return (
         header.span.peek(6, 1) == b"\x01"
         and header.header.e_type in (c.ET_REL, c.ET_EXEC, c.ET_DYN)
-        and header.header.e_ehsize == (64 if header.is_64 else 52)
+        and header.header.e_ehsize == header.header_size
     )
 
 
@@ -103,5 +102,5 @@ _VALIDATORS: dict[bytes, Callable[[Span], Entry | None]] = {
     identify.BUNDLE_MAGIC: _bundle,
     identify.CCOB_MAGIC: _bundle,
     c.MAGIC: _elf,
-    _ZSTD_MAGIC: _zstd_frame,
+    identify.ZSTD_MAGIC: _zstd_frame,
 }

@@ -44,7 +44,7 @@ def _central_directory(span: Span) -> list[zipfile.ZipInfo]:
 
 def _member(span: Span, info: zipfile.ZipInfo, entry: Entry) -> Entry:
     signature, name_size, extra_size = span.unpack(_LOCAL_HEADER, info.header_offset, "a member")
-    if signature != b"PK\x03\x04":
+    if signature != identify.ZIP_MEMBER_MAGIC:
         raise span.error(info.header_offset, "damaged: the member's header is missing")
     if info.flag_bits & _ENCRYPTED:
         raise span.error(info.header_offset, "the member is encrypted")

@@ -138,7 +138,7 @@ def _kernel_figures(file: ElfFile, symbols: Span) -> list[int]:
         symbols,
         file.stored(extended) if extended else None,
     )
-    figures = (ctypes.c_int64 * (symbols.size // 24 * _FIGURES_PER_KERNEL))()
+    figures = (ctypes.c_int64 * (symbols.size // c.SYM64_SIZE * _FIGURES_PER_KERNEL))()
     read_kernels = _native.load("cubin").cubin_kernels
     read_kernels.restype = ctypes.c_int64
     count = read_kernels((_native.Bytes * len(tables))(*map(_native.Bytes.of, tables)), figures)

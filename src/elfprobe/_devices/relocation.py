@@ -9,8 +9,6 @@ from elfprobe._elf import linking
 from elfprobe._elf.file import ElfFile, SectionHeader
 from elfprobe._elf.symbols import static_symbols
 
-_SYMBOL_SIZE, _ST_VALUE, _ST_SIZE = 24, 8, 16
-
 
 def relocated_cubin(file: ElfFile) -> bytes:
     symtab = file.section_of_type(c.SHT_SYMTAB)
@@ -27,7 +25,7 @@ def relocated_cubin(file: ElfFile) -> bytes:
         file.section_layout.pack_into(copy, offset, *header)
 
     def set_symbol(index: int, field: int, value: int) -> None:
-        offset = symtab.sh_offset + index * _SYMBOL_SIZE + field
+        offset = symtab.sh_offset + index * c.SYM64_SIZE + field
         file.struct("Q").pack_into(copy, offset, value % 2**64)
 
     for index, (section, name) in enumerate(zip(file.sections, file.section_names, strict=True)):
@@ -42,12 +40,12 @@ def relocated_cubin(file: ElfFile) -> bytes:
                 set_header(table_index, table._replace(sh_size=0))  # or a tool would apply it again
 
     for index, address in enumerate(addresses):
-        set_symbol(index, _ST_VALUE, address)
+        set_symbol(index, c.SYM64_ST_VALUE, address)
     # A kernel's size covers the callees in its section. Cut it short, so that none overlap.
     functions = [each for each in static_symbols(file) if each.type == "FUNC" and each.size]
     functions.sort(key=lambda symbol: addresses[symbol.index])
     for function, following in pairwise(functions):
         gap = addresses[following.index] - addresses[function.index]
         if 0 < gap < function.size:
-            set_symbol(function.index, _ST_SIZE, gap)
+            set_symbol(function.index, c.SYM64_ST_SIZE, gap)
     return bytes(copy)

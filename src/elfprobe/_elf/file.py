@@ -66,9 +66,10 @@ class ElfHeader:
             raise span.error(0, "not an ELF file")
         if ident[4] not in (1, 2) or ident[5] not in (1, 2):
             raise span.error(4, "damaged ELF header: unknown class or byte order")
-        span.require(0, 64 if ident[4] == 2 else 52, "the ELF header")
         self.span = span
         self.is_64 = ident[4] == 2
+        self.header_size = 64 if self.is_64 else 52
+        span.require(0, self.header_size, "the ELF header")
         self.word_size = 8 if self.is_64 else 4
         self.is_little_endian = ident[5] == 1
         self.os_abi, self.abi_version = ident[7], ident[8]

@@ -12,7 +12,6 @@ from elfprobe._elf.dynamic import DynamicSection
 from elfprobe._elf.file import ElfFile
 from elfprobe._elf.symbols import dynamic_symbols
 
-_DT_PLTGOT = 3
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 # An optional endbr and bnd, then jmp *slot.
 _X86_STUB = re.compile(rb"(?s)(?:\xf3\x0f\x1e[\xfa\xfb])?\xf2?\xff([\x25\xa3])(....)")
@@ -51,7 +50,7 @@ def _slot_names(file: ElfFile, slots: set[int]) -> dict[int, str]:
 
 
 def _x86(file: ElfFile, code: bytes, start: int) -> Iterator[tuple[int, int, int]]:
-    got = DynamicSection(file).values.get(_DT_PLTGOT, 0)
+    got = DynamicSection(file).values.get(c.DT_PLTGOT, 0)
     for offset in range(0, len(code), 8):
         if stub := _X86_STUB.match(code, offset):
             base = start + stub.end() if file.machine == c.EM_X86_64 else got * (stub[1] == b"\xa3")

@@ -19,8 +19,6 @@ from elfprobe._process.plan import Plan, Write
 
 Read = Callable[[int, int], bytes]
 
-_SYMBOL_SIZE, _ST_INFO, _ST_VALUE = 24, 4, 8
-
 
 def slots_named(isa: Isa, module: Module, name: str) -> Iterator[tuple[int, Symbol]]:
     file = module.binary.file
@@ -78,16 +76,16 @@ class Redirection:
         entry = (
             home.bias
             + DynamicSection(home.binary.file).values[c.DT_SYMTAB]
-            + symbol.index * _SYMBOL_SIZE
+            + symbol.index * c.SYM64_SIZE
         )
-        info = read(entry + _ST_INFO, 1)
+        info = read(entry + c.SYM64_ST_INFO, 1)
         self._symbol_writes = (
             Write(
-                entry + _ST_VALUE,
+                entry + c.SYM64_ST_VALUE,
                 struct.pack("Q", symbol.value),
                 struct.pack("Q", (bound - home.bias) % 2**64),
             ),
-            Write(entry + _ST_INFO, info, bytes([info[0] & 0xF0 | st_type])),
+            Write(entry + c.SYM64_ST_INFO, info, bytes([info[0] & 0xF0 | st_type])),
         )
         slots = slots_for(process.isa, process.modules_in_load_order(), home, symbol, real, read)
         slot_writes = plan_slots(process.isa, slots, pointer, read).writes

@@ -14,7 +14,7 @@ from elfprobe._patch.code import code_of
 from elfprobe._patch.stubs import address_of
 from elfprobe._process.local import LocalProcess
 from elfprobe._process.modules import Module
-from elfprobe._symbolize.functions import functions, with_name
+from elfprobe._symbolize.functions import functions, identifier_of, with_name
 
 Library = str | os.PathLike[str] | ctypes.CDLL | None
 
@@ -97,11 +97,8 @@ def _exported(module: Module, spelling: str) -> Symbol | None:
 def _by_any_name(module: Module, spelling: str) -> Symbol | None:
     """A local symbol, or a name as in C++ source."""
     code = code_of(module.binary)
-    identifier = re.split(r"::|\s", re.split("[(<@]", spelling)[0].strip())[-1]
-    if (
-        not any(table.mentions(identifier.lstrip("~")) for table in code.tables)
-        and "operator" not in spelling
-    ):
+    identifier = identifier_of(spelling.partition("@")[0])
+    if not any(table.mentions(identifier) for table in code.tables) and "operator" not in spelling:
         return None
     found = with_name(functions(code.file, code.files), spelling)
     if len(found) > 1:

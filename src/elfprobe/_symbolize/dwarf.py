@@ -35,7 +35,6 @@ SECTIONS = (
 # `enum problem`
 FINE, DAMAGED, SPLIT_MISSING, SPLIT_STALE, SUPPLEMENT_MISSING = range(5)
 
-_SHF_GROUP = 0x200
 _FRAMES_A_CALL = 1 << 15
 _WORTH_A_THREAD = 1 << 20
 
@@ -102,7 +101,7 @@ def read_sections(file: ElfFile, suffix: str = "") -> dict[str, Span]:
         wanted[name]: index
         for index, (section, name) in enumerate(zip(file.sections, file.section_names, strict=True))
         # Grouped sections hold type units.
-        if name in wanted and section.file_size and not section.sh_flags & _SHF_GROUP
+        if name in wanted and section.file_size and not section.sh_flags & c.SHF_GROUP
     }
     if linking.is_unlinked(file) and not suffix:
         addresses = linking.symbol_addresses(file)

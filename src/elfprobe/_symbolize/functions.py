@@ -107,6 +107,11 @@ class FunctionIndex:
         return self._entries[index][1] if index >= 0 else None
 
 
+def identifier_of(spelling: str) -> str:
+    """The `f` of `int ns::f<T>(int)`. A mangled name holds it verbatim, unless an operator's."""
+    return re.split(r"::|\s", re.split(r"[(<]", spelling)[0].strip())[-1].lstrip("~")
+
+
 def with_name(candidates: Iterable[Function], spelling: str) -> list[Function]:
     """The distinct functions that a name means: as stored, `name@version`, or as in C++ source."""
     name, version, _ = split_version(spelling)
@@ -117,8 +122,7 @@ def with_name(candidates: Iterable[Function], spelling: str) -> list[Function]:
         if each.name == name and each.symbol and each.symbol.version == version
     ]
     if not found:
-        # A mangled name holds its identifier verbatim, which spares demangling all the others.
-        identifier = re.split(r"::|\s", re.split(r"[(<]", spelling)[0].strip())[-1].lstrip("~")
+        identifier = identifier_of(spelling)  # which spares demangling all the other names
         identifier = "" if identifier.startswith("operator") else identifier
         wanted = spelling.replace(" ", "")
         for each in candidates:

@@ -257,10 +257,9 @@ class Symbolizer:
         if key not in self._modules:
             try:
                 node = find()
-                is_main = self._main and node is self._main.node
                 self._modules[key] = (
                     self._main
-                    if self._main and is_main
+                    if self._main and node is self._main.node
                     else module_of(node, self._search, self._naming)
                 )
             except Error as error:
