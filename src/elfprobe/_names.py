@@ -8,6 +8,9 @@ from functools import lru_cache
 
 ELLIPSIS = "…"
 _LONGEST_DEMANGLED = 1 << 13  # the demangler recurses, and a longer name could overflow the stack
+_RUST_PUNCTUATION = dict(
+    zip(("SP", "BP", "RF", "LT", "GT", "LP", "RP", "C"), "@*&<>(),", strict=True)
+)
 # What demangling spells out. A glob's word may be any part of this.
 _NOT_IN_MANGLED_NAMES = (
     "std allocator basic_string basic_istream basic_ostream basic_iostream char_traits operator "
@@ -29,9 +32,22 @@ def demangle(name: str) -> str:
         return name
     mangled, at, label = name.partition("@")  # a version, or `plt`
     try:
-        return (pycxxfilt.demangle(mangled) or mangled) + at + label
+        readable = pycxxfilt.demangle(mangled) or mangled
     except ValueError:
         return name
+    return (_as_rust(readable) if "17h" in mangled else readable) + at + label
+
+
+def _as_rust(readable: str) -> str:
+    """Rust's older scheme is C++'s, with a hash at the end and punctuation spelled out."""
+    match = re.fullmatch(r"(.+)::h[0-9a-f]{16}( \(\..*\))?", readable)
+    if match is None:
+        return readable
+    return re.sub(
+        r"(?:(?<![^:])_)?\$(?:u([0-9a-f]{2,5})|(SP|BP|RF|LT|GT|LP|RP|C))\$",
+        lambda code: chr(int(code[1], 16)) if code[1] else _RUST_PUNCTUATION[code[2]],
+        match[1].replace("..", "::"),
+    ) + (match[2] or "")
 
 
 def template_of(name: str) -> str:

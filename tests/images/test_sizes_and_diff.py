@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import elfprobe
 from elfprobe._devices.kernel import stable_name
 from elfprobe._images.sizes import apportion
-from elfprobe._names import template_of
+from elfprobe._names import demangle, template_of
 from support import CUDA, SPU, WHEEL, cli, cli_json, writers
 
 
@@ -150,3 +150,8 @@ def test_a_member_counts_as_the_file_it_would_be():
     member = elfprobe.open(f"{WHEEL}::sample_kernels/libkernels.so")
     outcome = elfprobe.diff(member, member.read())
     assert outcome.old_size == outcome.new_size
+
+
+def test_rust_names_lose_their_hash_and_escapes():
+    name = "_ZN1p4main28_$u7b$$u7b$closure$u7d$$u7d$17hdc42c611b0e0ab9dE"
+    assert demangle(name) == "p::main::{{closure}}"

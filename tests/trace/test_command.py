@@ -1,5 +1,7 @@
 import ctypes
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 import elfprobe
-from support import ELFPROBE, FIXTURES, cli
+from support import ELFPROBE, FIXTURES, cli, run
 from support.browser import page_of
 from support.tracing import calls, needs_ptrace, only, rows, traced
 
@@ -259,3 +261,41 @@ def test_launches_on_a_real_gpu():
         pytest.skip("there is no NVIDIA GPU")
     job = FIXTURES / "trace/real_launches.py"
     assert calls(traced([sys.executable, job], "-k")[1], "kernels") == {"nothing": 5}
+
+
+def in_shell(script):
+    """`trace` stands for tracing getpid."""
+    prelude = f'trace() {{ {shlex.join(map(str, ELFPROBE))} trace -F getpid "$@"; }}; '
+    return subprocess.run(["bash", "-c", prelude + script], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-", "2> >(true)"])
+def test_outputs_and_status_survive_a_broken_stderr(tmp_path, redirection):
+    done = in_shell(f"trace -o {tmp_path}/run.json -- sh -c 'exit 3' {redirection}")
+    assert (done.returncode, done.stdout) == (3, "")
+    assert '"getpid"' in (tmp_path / "run.json").read_text()
+
+
+def test_a_pipe_that_the_command_closes_is_closed():
+    with start("-F", "getpid", "--", "sh", "-c", "echo ready; exec >&-; read line") as process:
+        assert process.stdout.read() == ""
+        process.stdin.write("\n")
+    assert process.returncode == 0
+
+
+def test_a_command_that_stops_itself_stops_the_job():
+    job = shlex.join([*map(str, ELFPROBE), "trace", "--", "sh", "-c", "kill -TSTP $$; exit 7"])
+    script = f"{job}; echo stopped=$?; fg > /dev/null; echo ended=$?"
+    shown = run("timeout", "60", "script", "-qc", shlex.join(["bash", "-mc", script]), "/dev/null")
+    assert re.findall(r"(?:stopped|ended)=(\d+)", shown) == ["148", "7"]
+
+
+@pytest.mark.parametrize("flag", ["-v", "-f"])
+def test_a_limit_that_prevents_tracing_is_named(flag):
+    assert f"ulimit {flag}" in in_shell(f"ulimit {flag} 4000000; trace -- true").stderr
+
+
+def test_an_empty_result_has_a_reason():
+    assert "stripped" in cli("trace", "--", "sleep", "0").stderr
+    assert "-x leaves" in in_shell("trace -x getpid -- true").stderr
+    assert "it is the loader" in in_shell("trace -- /lib64/ld-linux-x86-64.so.2 /bin/true").stderr

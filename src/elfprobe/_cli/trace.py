@@ -6,6 +6,7 @@ import argparse
 import os
 import re
 import sys
+from contextlib import suppress
 
 from elfprobe._cli import options, terminal
 from elfprobe._errors import Error, cause_of
@@ -13,6 +14,7 @@ from elfprobe._report import files
 from elfprobe._report import trace as report
 from elfprobe._trace import outside
 from elfprobe._trace.recorder import launcher_rank
+from elfprobe._trace.results import Trace
 from elfprobe._trace.selection import Options
 
 EXAMPLE = "elfprobe trace -F 'deflate*' -o run.pftrace -- python job.py"
@@ -121,6 +123,8 @@ def run(args: argparse.Namespace) -> int:
         paths.extend(_expanded(pattern, pid) for pattern in args.outputs)
         for path in paths:
             files.require_writable(path)
+        if command:
+            _let_go_of_inherited_files(paths, keeps_stdout=args.json or args.list)
 
     seconds = None if args.duration is None else max(args.duration, 1) / 1e9
     if args.pid:
@@ -129,21 +133,40 @@ def run(args: argparse.Namespace) -> int:
     else:
         trace = outside.run(command, chosen, seconds, check_outputs)
 
-    if args.json:
-        terminal.print_lines(report.json_lines(trace))
-    if not args.list:
-        width = None if args.verbose else terminal.width(sys.stderr)
-        print(*report.summary(trace, width, args.top, args.verbose), sep="\n", file=sys.stderr)
-    elif not args.json:
-        terminal.print_lines(report.listing(trace))
     status = (trace.status or 0) if command else terminal.EXIT_OK
-    for path in paths:
+    for path in paths:  # first, because printing fails if a pipe's reader has gone
         try:
             report.save(trace, path)
         except OSError as error:  # the other outputs may still fit
-            terminal.say(f"{path}: {cause_of(error)}")
+            with suppress(OSError):
+                terminal.say(f"{path}: {cause_of(error)}")
             status = EXIT_FAILURE if command else terminal.EXIT_ERROR
+    _show(trace, args)
     return status
+
+
+def _let_go_of_inherited_files(outputs: list[str], keeps_stdout: bool) -> None:
+    """When the command closes a pipe, the other end must notice, so we hold no copy."""
+    wanted = [os.stat(path) for path in outputs if os.path.exists(path)]
+    with open(os.devnull, "r+b") as nothing:
+        for number in {*map(int, os.listdir("/proc/self/fd"))} - {2, 1 if keeps_stdout else 2}:
+            with suppress(OSError):
+                is_output = any(os.path.samestat(os.fstat(number), each) for each in wanted)
+                if os.get_inheritable(number) and not is_output:  # ours are not inheritable
+                    os.dup2(nothing.fileno(), number)
+
+
+def _show(trace: Trace, args: argparse.Namespace) -> None:
+    if args.json:
+        terminal.print_lines(report.json_lines(trace))
+    elif args.list:
+        terminal.print_lines(report.listing(trace))
+    if not args.list and sys.stderr is not None:
+        width = None if args.verbose else terminal.width(sys.stderr)
+        try:
+            print(*report.summary(trace, width, args.top, args.verbose), sep="\n", file=sys.stderr)
+        except OSError:  # the status stays the command's
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def _announce(pid: int, args: argparse.Namespace) -> None:

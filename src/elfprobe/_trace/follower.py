@@ -183,7 +183,7 @@ class Follower:
             raise
         except (Error, OSError) as error:
             with suppress(OSError):
-                name = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+                name = _program_name(pid)
                 self.recorder.skip("*", name, f"the process cannot be traced: {cause_of(error)}")
             self.probes.pop(pid, None)
 
@@ -250,6 +250,13 @@ def restart_if_interrupted(thread: int) -> None:
     ):
         values.rax = -_ERESTARTNOHAND
         ptrace.set_registers(thread, values)
+
+
+def _program_name(pid: int) -> str:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    except PermissionError:  # we may run its file, but not read it
+        return ptrace.status_field(pid, "Name") or "?"
 
 
 def _elf_class(pid: int) -> int:

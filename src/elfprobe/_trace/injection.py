@@ -91,6 +91,8 @@ class RemoteProbes(Probes):
         program, loader = self.process.program(), self.process.loader()
         if program is None:
             raise HookError("its file cannot be read")
+        if loader is None and program.binary.soname and program.exported("_dl_debug_state"):
+            raise HookError("it is the loader, run as a command; run the program itself")
         if loader is None:
             self._copy_agent()
             has_register = self.process.auxiliary(AT_HWCAP2) & _HWCAP2_FSGSBASE

@@ -12,6 +12,7 @@ from contextlib import suppress
 from elfprobe import _native
 from elfprobe._errors import Error, HookError, UnsupportedError
 from elfprobe._isa.select import has_shadow_stack
+from elfprobe._names import demangle
 from elfprobe._patch.stubs import WATCH, Gate, address_of, stubs
 from elfprobe._process.local import LocalProcess, this_process
 from elfprobe._process.modules import Module
@@ -45,15 +46,18 @@ class LocalProbes(Probes):
         self.watches.append((gate, serve))
         return self.process.isa.jump(address, stubs().gate(gate))
 
-    def start(self) -> None:
-        # A watch is served while another thread holds the loader's lock, so load all there is
-        # to load now.
-        for name in ("iced_x86", "pycxxfilt", "lzma", "zstandard"):
+    def warm_up(self) -> None:
+        """A watch is served while another thread holds the loader's lock, so nothing may need it
+        then: no import, no dlsym, and no first use of an extension's thread-local data."""
+        for name in ("lzma", "zstandard", "elfprobe._elf.strings"):
             with suppress(ImportError):
                 __import__(name)
         _ = _native.load("branches").find_branches, _native.load("strings").gather_names
         _ = self.process.library.biases_in_load_order
-        __import__("elfprobe._elf.strings")
+        list(self.process.isa.branches(bytes(4), 0))
+        demangle.__wrapped__("_Z1fv")
+
+    def start(self) -> None:
         self.prepare(are_relocated=True)
         self.commit()
 
@@ -82,7 +86,7 @@ class Inside:
         if not self._running.acquire(blocking=False):
             raise HookError("this process is tracing itself already")
         self._pid = os.getpid()
-        self._is_done = threading.Event()
+        self._is_ready, self._is_done = threading.Event(), threading.Event()
         try:
             self._recorder = Recorder(options)
             self._recorder.open(on_drainer=agent().ignore_this_thread)
@@ -91,6 +95,7 @@ class Inside:
             self._probes = LocalProbes(self._recorder)
             self._helper = threading.Thread(target=self._help, daemon=True)
             self._helper.start()
+            self._is_ready.wait()
             self._probes.quietly(self._probes.start)
         except BaseException:
             self._running.release()
@@ -100,6 +105,10 @@ class Inside:
         """Serve threads that load a library without the GIL, and look after threads and probes."""
         polls = 0
         agent().ignore_this_thread(True)
+        try:
+            self._probes.quietly(self._probes.warm_up)
+        finally:
+            self._is_ready.set()
         while not self._is_done.wait(_POLL_SECONDS):
             for gate, serve in list(self._probes.watches):
                 if (requested := gate.calls) > gate.value:

@@ -44,29 +44,8 @@ _SYS_FUTEX, _FUTEX_WAIT_BITSET = 202, 9
 # rt_sigtimedwait, rt_sigsuspend, restart_syscall, clock_nanosleep, the epoll waits, waitid,
 # pselect6, ppoll, accept4, sched_yield.
 _WAITING_CALLS = (
-    0,
-    1,
-    7,
-    23,
-    34,
-    35,
-    43,
-    45,
-    47,
-    61,
-    128,
-    130,
-    219,
-    230,
-    232,
-    281,
-    441,
-    247,
-    270,
-    271,
-    288,
-    24,
-)
+    0, 1, 7, 23, 34, 35, 43, 45, 47, 61, 128, 130, 219, 230, 232, 281, 441, 247, 270, 271, 288, 24,
+)  # fmt: skip
 
 
 def _require_support() -> None:
@@ -190,6 +169,7 @@ class _Relay:
         self._follower = follower
         self._pending: dict[int, float] = {}
         self._stop_with: int | None = None
+        self._was_stopped = False
 
     def wait(self) -> None:
         follower = self._follower
@@ -204,12 +184,22 @@ class _Relay:
                 del self._pending[number]
                 if follower.signal_times.get(number, 0) < when - _SAME_SIGNAL_SECONDS:
                     os.kill(follower.root, number)
+        # It can also stop itself, as editors do on Ctrl-Z. The shell is waiting for us.
+        if follower.is_root_stopped and not self._was_stopped and _is_in_foreground():
+            self._stop_with = self._stop_with or signal.SIGTSTP
+        self._was_stopped = follower.is_root_stopped
         if self._stop_with and (follower.is_root_stopped or not follower.process_of):
             number, self._stop_with = self._stop_with, None
             self._pending.pop(number, None)
             signal.raise_signal(number)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
             signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+
+
+def _is_in_foreground() -> bool:
+    with open("/proc/self/stat", "rb") as status:
+        _, _, group, _, _, foreground, *_ = status.read().rpartition(b")")[2].split()
+    return group == foreground
 
 
 def _follow_command(follower: Follower, seconds: float | None) -> None:

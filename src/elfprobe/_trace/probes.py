@@ -122,6 +122,10 @@ class Probes(ABC):
         choices = self.recorder.selection.choices(module.binary, is_program)
         if is_go(module.binary) and not self.untimed_because:
             self.untimed_because = "Go moves its stacks"
+        if (is_program or "san.so" in module.binary.name) and module.exported("__lsan_disable"):
+            self.recorder.note(
+                "LeakSanitizer fails under ptrace, unless LSAN_OPTIONS=detect_leaks=0"
+            )
         # A resolver can run only once its library is relocated.
         early = [each for each in choices if is_relocated or each.symbol.type != "IFUNC"]
         sites = self._sites(module, early)

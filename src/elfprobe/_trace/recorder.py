@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import mmap
 import os
 import struct
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator
 
 from elfprobe import _native
 from elfprobe._bytes import decode_name
+from elfprobe._errors import UnsupportedError
 from elfprobe._process.modules import Binary
 from elfprobe._trace.results import FunctionRow, KernelRow, Skipped, Timeline, Trace
 from elfprobe._trace.selection import Options, Selection
@@ -76,8 +78,15 @@ class Recorder:
     ) -> None:
         """Record into a new memory file, or one that the traced process made."""
         self.descriptor = os.memfd_create("elfprobe") if descriptor is None else descriptor
-        os.ftruncate(self.descriptor, self.size)
-        self._memory = mmap.mmap(self.descriptor, self.size)
+        try:
+            os.ftruncate(self.descriptor, self.size)
+            self._memory = mmap.mmap(self.descriptor, self.size)
+        except OSError as error:
+            limit = "-f" if error.errno == errno.EFBIG else "-v"
+            raise UnsupportedError(
+                f"cannot reserve {-(-self.size >> 30)} GiB of mostly untouched memory to record "
+                f"into: {error.strerror}; raise `ulimit {limit}`"
+            ) from None
         self._memory.madvise(_MADV_DONTDUMP)
         self._settings = _Settings.from_buffer(self._memory)
         self.shared = ctypes.c_void_p(ctypes.addressof(self._settings))
@@ -197,6 +206,8 @@ class Recorder:
         if self._spool_lost:
             self.note(f"the timeline ends early: {tempfile.gettempdir()} is full; set TMPDIR")
         trace.notes = [*self._remarks(), *self.selection.unmatched()]
+        if not (trace.functions or trace.skipped or trace.notes or self.options.kernels):
+            trace.notes.append(self.selection.why_empty())
         if self.options.stacks:
             trace.stacks = {
                 stack: round(ticks * tick) for stack, ticks in self._stacks(names).items()

@@ -114,6 +114,11 @@ class Selection:
         )
         return Choice((*demerits, symbol.bind == "WEAK", len(name), name), name, symbol)
 
+    def why_empty(self) -> str:
+        if self._options.exclude:
+            return "-x leaves no function to trace"
+        return "no function symbol was found; if the program is stripped, try --library or -F"
+
     def unmatched(self) -> Iterator[str]:
         for glob in self._unmatched_libraries:
             hint = near_matches(glob, self._library_names)
@@ -131,7 +136,8 @@ class Selection:
             hint = near_matches(glob.strip("*"), names) or (
                 f"; '*{word}*' would match {containing[0]}" if containing else ""
             )
-            yield f"-F {glob} matched no function{hint}"
+            where = " that is loaded at the start" if self._options.only_lists else ""
+            yield f"-F {glob} matched no function{where}{hint}"
 
 
 def _functions(binary: Binary, text: str) -> Iterator[Symbol]:
