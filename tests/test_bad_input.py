@@ -194,3 +194,7 @@ def test_an_interruption_leaves_the_earlier_output(tmp_path, elf_case, number):
         process.send_signal(number)
     assert process.returncode == 128 + number
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.json": "earlier"}
+
+
+def test_closed_standard_output():
+    assert "closed" in cli("inspect", WHEEL, status=2, preexec_fn=lambda: os.close(1)).stderr

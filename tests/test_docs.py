@@ -10,18 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from support import CUDA, ROOT, WHEEL
+from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
 def examples(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
-    shutil.copy(WHEEL, tmp_path / "sample.whl")
-    for name, case in (("old", "no_spills"), ("new", "sm_90")):
-        shutil.copy(CUDA / f"{case}.cubin", tmp_path / f"{name}.cubin")
-    shutil.copy(CUDA / "lineinfo.fatbin", tmp_path / "lines.fatbin")
+    shutil.copytree(ROOT / "docs/samples", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 

@@ -1,6 +1,9 @@
 /* Every scratch register is preserved: callers of local functions may keep values in them. */
     .intel_syntax noprefix
     .set SAVED, 72
+    .set MODE_SHIFT, 17         /* as in agent.h */
+    .set COUNTED, 1
+    .set TIMED, 2
     .set NOTIFY_MAGIC, 0x656c6670726f6265
 
     /* The first three arguments end up in order at the stack pointer. */
@@ -24,6 +27,42 @@
 agent_enter:
     .cfi_startproc
     .cfi_def_cfa_offset 24
+    push rdi
+    .cfi_adjust_cfa_offset 8
+    mov edi, [rsp + 8]
+    shr edi, MODE_SHIFT
+    cmp edi, TIMED
+    lea rdi, [rsp + 8]
+    jne .Lnot_timed
+    call open_quickly
+.Lanswered:
+    pop rdi
+    .cfi_adjust_cfa_offset -8
+    cmp qword ptr [rsp], 0
+    js .Lslowly
+.Lgo_on:
+    jnz .Lthrough_stub
+    .cfi_remember_state
+    lea rsp, [rsp + 16]
+    .cfi_def_cfa_offset 8
+    jmp [rsp - 8]               /* signals spare the 128 bytes below the stack pointer */
+    .cfi_restore_state
+.Lthrough_stub:
+    lea rsp, [rsp + 24]         /* the stub calls the body, so that calls and returns stay paired */
+    .cfi_def_cfa_offset 0
+    jmp [rsp - 24]
+    .cfi_def_cfa_offset 32
+.Lnot_timed:
+    cmp dword ptr [rdi], TIMED << MODE_SHIFT
+    jae .Lunusual
+    cmp dword ptr [rdi], COUNTED << MODE_SHIFT
+    jb .Lunusual
+    call count_quickly
+    jmp .Lanswered
+.Lunusual:
+    pop rdi
+    .cfi_def_cfa_offset 24
+.Lslowly:
     save
     mov edi, [rsp + SAVED]
     mov rsi, [rsp + SAVED + 16]
@@ -33,15 +72,7 @@ agent_enter:
     mov [rsp + SAVED], rax
     test rax, rax
     restore
-    jnz 1f
-    .cfi_remember_state
-    lea rsp, [rsp + 16]
-    .cfi_def_cfa_offset 8
-    jmp [rsp - 8]               /* signals spare the 128 bytes below the stack pointer */
-    .cfi_restore_state
-1:  lea rsp, [rsp + 24]         /* the stub calls the body, so that calls and returns stay paired */
-    .cfi_def_cfa_offset 0
-    jmp [rsp - 24]
+    jmp .Lgo_on
     .cfi_endproc
     .size agent_enter, . - agent_enter
 

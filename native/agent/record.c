@@ -22,6 +22,8 @@ EXPORT void ignore_this_thread(bool is_ignored)
         slot->ignoring += is_ignored ? 1 : -1;
 }
 
+static inline bool is_stub(uint64_t address) { return address - (uint64_t)return_stubs < RETURN_STUBS * STUB_SIZE; }
+
 static inline uint64_t stub_for(uint64_t address)
 {
     for (uint64_t step = 0; step < LONGEST_PROBE; step++) {
@@ -147,7 +149,7 @@ static inline uint64_t record(struct shared *shared, struct block *block, uint32
     increment(&block->counters[id].calls);
     if (!is_timed)
         return 0;
-    bool is_tail = return_address - (uint64_t)return_stubs < RETURN_STUBS * STUB_SIZE;
+    bool is_tail = is_stub(return_address);
     uint64_t stub = is_tail ? 0 : stub_for(return_address);
     if ((is_tail || stub) && open_frame(shared, block, id, stack_pointer, is_tail))
         return stub;
@@ -162,8 +164,8 @@ __attribute__((noinline)) static uint64_t record_role(struct shared *shared, str
     int64_t kernel = play_role(block, role, arguments, stack_pointer);
     if (kernel >= 0)
         return record(shared, block, (uint32_t)kernel, true, return_address, stack_pointer);
-    bool is_wrapped = return_address - (uint64_t)return_stubs < RETURN_STUBS * STUB_SIZE;
-    return block && block->awaited.stack_pointer == stack_pointer && !is_wrapped ? stub_for(return_address) : 0;
+    bool is_awaited = block && block->awaited.stack_pointer == stack_pointer;
+    return is_awaited && !is_stub(return_address) ? stub_for(return_address) : 0;
 }
 
 INTERNAL uint64_t on_entry(uint32_t number, uint64_t return_address, uint64_t stack_pointer, const uint64_t *arguments)
@@ -200,3 +202,57 @@ INTERNAL void on_return(uint64_t stack_pointer, uint64_t result)
     if (__builtin_expect(block->awaited.stack_pointer == stack_pointer, 0))
         finish_role(block, result);
 }
+
+#ifdef __x86_64__
+/* The common cases of on_entry. They call nothing and so save only the few registers
+ * that they use. Each either does the whole job or changes nothing and declines. */
+#define QUICK INTERNAL __attribute__((no_caller_saved_registers))
+#define DECLINED (1ULL << 63)
+
+static inline __attribute__((always_inline)) struct block *block_at_hand(void)
+{
+    if (!config.shared || !config.shared->settings.is_enabled || config.pointer_source != FROM_TCB)
+        return NULL;
+    uint64_t pointer = pointer_in_tcb() | 1;
+    const struct slot *slot = &slots[hash(pointer) % SLOTS];
+    return slot->pointer == pointer && !slot->ignoring ? block_in(slot) : NULL;
+}
+
+/* `probe` is the number, the body and the return address. The number becomes on_entry's result. */
+QUICK void count_quickly(uint64_t *probe)
+{
+    struct block *block = block_at_hand();
+    if (__builtin_expect(!block, 0)) {
+        probe[0] |= DECLINED;
+        return;
+    }
+    increment(&block->counters[probe[0] % MOST_IDS].calls);
+    probe[0] = 0;
+}
+
+QUICK void open_quickly(uint64_t *probe)
+{
+    uint64_t stack_pointer = (uint64_t)&probe[2], index = hash(probe[2]) % RETURN_STUBS;
+    struct block *block = block_at_hand();
+    if (__builtin_expect(!block || block->busy || config.shared->settings.has_stacks ||
+                         return_addresses[index] != probe[2] || !probe[2], 0)) {
+        probe[0] |= DECLINED;
+        return;
+    }
+    block->busy = stack_pointer;
+    COMPILER_BARRIER();
+    uint64_t depth = block->depth;
+    if (__builtin_expect(depth >= DEEPEST || (depth && block->frames[depth - 1].stack_pointer <= stack_pointer), 0)) {
+        probe[0] |= DECLINED;
+    } else {
+        uint32_t id = probe[0] % MOST_IDS;
+        probe[0] = (uint64_t)return_stubs + STUB_SIZE * index;
+        increment(&block->counters[id].calls);
+        block->counters[id].open++;
+        block->frames[depth] = (struct frame){stack_pointer, ticks(), 0, id, 0};
+        block->depth = depth + 1;
+    }
+    COMPILER_BARRIER();
+    block->busy = 0;
+}
+#endif

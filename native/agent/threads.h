@@ -15,13 +15,22 @@ struct slot {
 
 static struct slot slots[SLOTS] __attribute__((aligned(65536)));
 
+#ifdef __x86_64__
+static inline uint64_t pointer_in_tcb(void)
+{
+    uint64_t pointer;
+    __asm__ volatile("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+}
+#endif
+
 static inline uint64_t thread_pointer(void)
 {
     uint64_t pointer = 0;
 #ifdef __x86_64__
     /* A static program runs for a while before it has a thread control block. */
     if (__builtin_expect(config.pointer_source == FROM_TCB, 1))
-        __asm__ volatile("mov %%fs:0, %0" : "=r"(pointer));
+        pointer = pointer_in_tcb();
     else if (config.pointer_source == FROM_REGISTER)
         __asm__ volatile("rdfsbase %0" : "=r"(pointer));
     else

@@ -155,3 +155,8 @@ def test_a_member_counts_as_the_file_it_would_be():
 def test_rust_names_lose_their_hash_and_escapes():
     name = "_ZN1p4main28_$u7b$$u7b$closure$u7d$$u7d$17hdc42c611b0e0ab9dE"
     assert demangle(name) == "p::main::{{closure}}"
+
+
+def test_two_lone_files_go_by_the_new_name():
+    for old, new in (("no_spills.cubin", "sm_90.cubin"), ("sm_90.cubin", "no_spills.cubin")):
+        assert {each.library for each in elfprobe.diff(CUDA / old, CUDA / new).changes} == {new}

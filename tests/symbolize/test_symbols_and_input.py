@@ -186,3 +186,12 @@ def test_the_perf_recipe(elf_case, tmp_path):
     )
     samples = int(re.search(r"(\d+) +\[\.\] work::spin", report)[1])
     assert rows[0] == {"image": "busy", "function": "work::spin(long)", "samples": samples}
+
+
+@pytest.mark.parametrize("line", ["address", "Total,5", "public_fn,1E+03", "0,1,2"])
+def test_a_header_or_a_total_is_not_counted(elf_case, line):
+    command = ["symbolize", "--summary", "-e", elf_case("plain.so")]
+    done = cli(*command, input=f"public_fn,5.0\n{line}\n")
+    assert "line 2 was skipped" in done.stderr
+    assert done.stdout.split()[-4:-2] == ["5", "100.00%"]
+    assert "no line was a sample" in cli(*command, input=line, status=2).stderr

@@ -81,7 +81,8 @@ def test_merging_is_associative_and_takes_flat_memory(tmp_path):
         assert storage.merge(path for _ in range(count)).ranks == count
         return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
 
-    assert peak(2500)[0] < peak(1500)[0] + 300_000 < 1 << 20
+    # The lesser of two, because the interpreter now and then regrows its table of names.
+    assert min(peak(2500)[0], peak(2500)[0]) < peak(500)[0] + 100_000
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,9 @@ _EXAMPLE = "elfprobe inspect torch-2.14.1-cp311-cp311-manylinux_2_28_x86_64.whl"
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if sys.stdout is None and arguments[:1] != ["trace"]:
+        terminal.say("standard output is closed")
+        return terminal.EXIT_ERROR
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Leave through the `finally` blocks, which remove half-written files.
@@ -51,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             options = _parse(parser.parse_intermixed_args, arguments, failure)
         status: int = command.run(options)
-        sys.stdout.flush()
+        if sys.stdout is not None:
+            sys.stdout.flush()
         return status
     except BrokenPipeError:
         _discard_stdout()

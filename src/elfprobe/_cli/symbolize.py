@@ -112,15 +112,19 @@ def _summarize(args: argparse.Namespace, symbolizer: Symbolizer, batches: Iterat
     skipped = 0
     for batch in batches:
         samples = [parse_sample(line) for _, line in batch]
+        strays = summary.add(filter(None, samples))
         for (number, line), sample in zip(batch, samples, strict=True):
-            if sample is None and (skipped := skipped + 1) <= _REASONS_SHOWN:
-                terminal.say(f"line {number} was skipped: {line[:60]!r} is not ADDRESS [COUNT]")
-        summary.add(filter(None, samples))
+            if (not sample or sample[0] in strays) and (skipped := skipped + 1) <= _REASONS_SHOWN:
+                why = "names no function" if sample else "is not ADDRESS [COUNT]"
+                hint = "; give a file on stdin" if os.path.isfile(line) else ""
+                terminal.say(f"line {number} was skipped: {line[:60]!r} {why}{hint}")
     if skipped > _REASONS_SHOWN:
         terminal.say(
             f"{skipped:,} lines were skipped; perf script needs -G --show-mmap-events -F ip,dso"
         )
     rows = summary.rows()
+    if skipped and not rows:
+        raise options.UsageError("no line was a sample")
     unnamed = "[unattributed or filtered out]" if names else "[unattributed]"
     formats: dict[str, options.Renderer] = {
         ".txt": lambda: report.summary_table(rows, unnamed, options.width(args)),

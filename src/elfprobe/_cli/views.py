@@ -77,7 +77,7 @@ class View(ABC):
         )
 
     def wants(self, node: Node) -> bool:
-        return not self.archs or targets.selects(self.archs, node.arch)
+        return targets.selects(self.archs, node.arch)
 
 
 def _largest_first(value: int | None) -> int:

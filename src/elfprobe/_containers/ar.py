@@ -68,4 +68,4 @@ def _thin_member(name: str, size: int, archive_path: str | None) -> Entry:
         return directory.file_entry(name, path)._replace(stored_size=0)
     except (OSError, ValueError) as error:
         cause = f"cannot read this member of a thin archive: {cause_of(error)}"
-        return Entry(name, "external", size, 0, error=cause)
+        return Entry(name, "external", size, 0, error=(cause, None))

@@ -42,7 +42,7 @@ def _walk(root: str) -> Iterator[Entry]:
             if not name:
                 raise
             if not is_link or identify.is_named_like_code(name):
-                yield Entry(name, "opaque", None, None, path=path, error=cause_of(error))
+                yield Entry(name, "opaque", None, None, path=path, error=(cause_of(error), None))
 
 
 def file_entry(step: str, path: str) -> Entry:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from elfprobe._bytes import Span, map_file
-from elfprobe._errors import FormatError, cause_of
+from elfprobe._errors import FormatError
 
 if TYPE_CHECKING:
     from elfprobe._unpack import Codec
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     name: str | None = None  # set if the image knows a better name than its step
     arch: str | None = None
     description: str | None = None  # what an opaque image is
-    error: str | None = None
+    error: tuple[str, int | None] | None = None  # the cause, and its offset
     is_link_input: bool = False  # code that the linker has consumed, and nothing loads
     version: tuple[int, int] | None = None  # of PTX, the language; of a cubin, the format
 
@@ -56,7 +56,7 @@ def back_to_back(
         try:
             stored_size, size = measure(rest)
         except FormatError as damage:
-            error = cause_of(damage)
+            error = damage.reason, damage.offset
             stored_size = rest.size
             for magic in magics:
                 if (following := rest.find(magic, 1, stored_size)) > 0:

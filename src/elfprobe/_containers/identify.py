@@ -90,7 +90,7 @@ def member(entry: Entry, head: bytes) -> Entry:
     if not is_named_like_code(entry.step):
         return entry._replace(kind=OTHER)
     description = describe(head)
-    error = None if description in _HARMLESS else refusal(description)
+    error = None if description in _HARMLESS else (refusal(description), 0)
     return entry._replace(kind="opaque", description=description, error=error)
 
 

@@ -11,7 +11,7 @@ from struct import error as StructError
 from elfprobe._bytes import Span
 from elfprobe._containers import identify
 from elfprobe._containers.entry import Entry
-from elfprobe._errors import FormatError, cause_of
+from elfprobe._errors import FormatError
 from elfprobe._unpack import Codec, head
 
 _LOCAL_HEADER = Struct("<4s22xHH")
@@ -28,7 +28,7 @@ def entries(span: Span) -> Iterator[Entry]:
         try:
             yield _member(span, info, entry)
         except FormatError as error:
-            yield entry._replace(error=cause_of(error))
+            yield entry._replace(error=(error.reason, error.offset))
         if count % _MEMBERS_BETWEEN_EVICTIONS == 0:
             span.evict()
 

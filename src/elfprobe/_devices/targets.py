@@ -90,9 +90,9 @@ def features_agree(one: str, other: str) -> bool:
 
 
 def selects(wanted: Sequence[str], arch: str | None) -> bool:
-    """Whether an image was built for one of the wanted architectures."""
-    if arch is None or not arch.startswith("gfx"):
-        return arch in wanted
+    """Whether an image was built for one of the wanted architectures. None wanted means all."""
+    if not wanted or arch is None or not arch.startswith("gfx"):
+        return not wanted or arch in wanted
     return any(
         amd_processor(each) == amd_processor(arch) and features_agree(each, arch) for each in wanted
     )

@@ -86,31 +86,9 @@ class Build:
         key = "library" if by == "kernel" else by
         self.breakdown = sizes.Breakdown([key], archs or (), names, needs_kernels)
         self.breakdown.add_tree(root, walk, on_damage)
-        self._libraries = list(_library_paths(root, root))
+        self.libraries = list(_library_paths(root, root))
 
-    def library_names(self, other: Build) -> Callable[[str], str]:
-        """From a library's path to the name under which both builds know it."""
-        are_folders = [build.root.kind in FOLDER_KINDS for build in (self, other)]
-        if not any(are_folders):  # two lone libraries are each other's match
-            return lambda _: min(self.root.entry.step, other.root.entry.step)
-
-        def unhashed(path: str) -> str:
-            return _AUDITWHEEL_HASH.sub("", path if all(are_folders) else os.path.basename(path))
-
-        ours, theirs = ({*map(unhashed, build._libraries)} for build in (self, other))
-        renamed = ours ^ theirs
-        versionless = Counter(_VERSIONS.sub("", name) for name in renamed)
-
-        def name_of(path: str) -> str:
-            name = unhashed(path)
-            loose = _VERSIONS.sub("", name)
-            return loose if name in renamed and versionless[loose] > 1 else name
-
-        return name_of
-
-    def kernels(self, other: Build) -> defaultdict[_KernelKey, list[Kernel]]:
-        name_of = self.library_names(other)
-
+    def kernels(self, name_of: Callable[[str], str]) -> defaultdict[_KernelKey, list[Kernel]]:
         @cache
         def library_of(node: Node) -> str:
             return name_of(node.library.name_within(self.root))
@@ -121,8 +99,7 @@ class Build:
             copies[library_of(node), stable(kernel.name), kernel.arch].append(kernel)
         return copies
 
-    def sizes(self, other: Build) -> dict[str, Bytes]:
-        name_of = self.library_names(other)
+    def sizes(self, name_of: Callable[[str], str]) -> dict[str, Bytes]:
         totals: dict[str, Bytes] = {}
         for (name,), row in self.breakdown.rows.items():
             if self.breakdown.keys == ["library"] and not name.startswith("["):
@@ -132,13 +109,35 @@ class Build:
         return totals
 
 
+def _library_names(old: Build, new: Build) -> Callable[[str], str]:
+    """From a library's path to the name under which both builds know it."""
+    are_folders = [build.root.kind in FOLDER_KINDS for build in (old, new)]
+    if not any(are_folders):  # two lone libraries are each other's match
+        return lambda _: new.root.entry.step
+
+    def unhashed(path: str) -> str:
+        return _AUDITWHEEL_HASH.sub("", path if all(are_folders) else os.path.basename(path))
+
+    ours, theirs = ({*map(unhashed, build.libraries)} for build in (old, new))
+    renamed = ours ^ theirs
+    versionless = Counter(_VERSIONS.sub("", name) for name in renamed)
+
+    def name_of(path: str) -> str:
+        name = unhashed(path)
+        loose = _VERSIONS.sub("", name)
+        return loose if name in renamed and versionless[loose] > 1 else name
+
+    return name_of
+
+
 def compare(old: Build, new: Build) -> Diff:
     changes = kernel_changes(old, new) if old.by == "kernel" else size_changes(old, new)
     return Diff(sizes.input_size(old.root), sizes.input_size(new.root), changes)
 
 
 def size_changes(old: Build, new: Build) -> tuple[Change, ...]:
-    before, after = old.sizes(new), new.sizes(old)
+    name_of = _library_names(old, new)
+    before, after = old.sizes(name_of), new.sizes(name_of)
     (key,) = old.breakdown.keys
     return _largest_first(
         _change(name, name if key == "arch" else None, None, before.get(name), after.get(name))
@@ -149,7 +148,8 @@ def size_changes(old: Build, new: Build) -> tuple[Change, ...]:
 
 
 def kernel_changes(old: Build, new: Build) -> tuple[Change, ...]:
-    before, after = old.kernels(new), new.kernels(old)
+    name_of = _library_names(old, new)
+    before, after = old.kernels(name_of), new.kernels(name_of)
     return _largest_first(
         _change((now or was).name, key[2], key[0], was, now)  # type: ignore[union-attr]
         for key in before | after

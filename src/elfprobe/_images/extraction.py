@@ -35,9 +35,7 @@ def file_names(
     chosen = [
         node
         for node in nodes
-        if node.kind in kinds
-        and not node.failure
-        and (not archs or targets.selects(archs, node.arch))
+        if node.kind in kinds and not node.failure and targets.selects(archs, node.arch)
     ]
     stems = _locator.distinct(map(_stem, chosen))
     return {node: stem + SUFFIXES[node.kind] for node, stem in zip(chosen, stems, strict=True)}

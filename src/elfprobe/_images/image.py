@@ -97,7 +97,7 @@ class Image:
         return (
             Image(node)
             for node in self._node.walk()
-            if kind in (None, node.kind) and (not archs or targets.selects(archs, node.arch))
+            if kind in (None, node.kind) and targets.selects(archs, node.arch)
         )
 
     def kernels(self, *, arch: str | Iterable[str] | None = None) -> list[Kernel]:

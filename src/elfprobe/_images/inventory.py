@@ -46,7 +46,7 @@ def libraries(nodes: Iterable[Node], archs: Sequence[str]) -> list[Library]:
         library = found.get(owner) or found.setdefault(owner, Library(owner))
         if node.failure:
             library.damaged.append(node)
-        elif is_device_image(node) and (not archs or targets.selects(archs, node.arch)):
+        elif is_device_image(node) and targets.selects(archs, node.arch):
             holding = library.holdings.setdefault(node.arch or "", Holding())
             holding.counts["link input" if node.is_link_input else node.kind] += 1
             packing = _packing(node.parent) if node is not owner else 1

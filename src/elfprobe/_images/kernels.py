@@ -46,7 +46,7 @@ def kernels_by_image(
                 yield finish_oldest()
             if node.failure:
                 on_damage(node)
-            elif has_kernels(node) and (not archs or targets.selects(archs, node.arch)):
+            elif has_kernels(node) and targets.selects(archs, node.arch):
                 pending.append((node, pool.submit(_read_once, node, node.container(), thread)))
                 if len(pending) > _IMAGES_AHEAD:
                     yield finish_oldest()

@@ -50,7 +50,7 @@ class Node:
         self.entry = entry
         self.locator = locator
         self.parent = parent
-        self.failure = _failure_of(entry, locator) if entry.error else None
+        self.failure = FormatError(locator, *entry.error) if entry.error else None
         self.other_bytes = (0, 0)  # stored and unpacked bytes of members that are not images
         self._source = source
         self._charged = 0
@@ -121,7 +121,7 @@ class Node:
                 what = self.entry.description or "a directory"
                 raise UnsupportedError(f"{self.locator}: has no bytes to read: it is {what}")
             if self.entry.error:
-                raise _failure_of(self.entry, self.locator)
+                raise FormatError(self.locator, *self.entry.error)
             container = self.container()
             span = self._source or self.entry.load(container, self.locator)
             if self.kind == "bundle":
@@ -281,9 +281,3 @@ class Node:
                 span.evict(child.entry.offset, child.entry.stored_size)
         if span and self.kind != "fatbin":
             span.evict()
-
-
-def _failure_of(entry: Entry, locator: str) -> FormatError:
-    """What its container found wrong with it: at the start, unless the cause says where."""
-    cause = entry.error or ""
-    return FormatError(locator, cause, None if "(at offset " in cause else 0)

@@ -135,7 +135,7 @@ class Breakdown:
     def _settle(self, root: Node, node: Node) -> bool:
         """Account for a node, unless that takes its kernels."""
         share = self._shares[node]
-        if is_device_image(node) and self._archs and not targets.selects(self._archs, node.arch):
+        if is_device_image(node) and not targets.selects(self._archs, node.arch):
             self._add_whole(node, share, _FILTERED, _FILTERED)
         elif has_kernels(node) and self._reads_kernels and not node.failure:
             return False

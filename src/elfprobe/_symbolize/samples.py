@@ -11,7 +11,8 @@ from elfprobe._names import NameFilter
 from elfprobe._symbolize import queries
 from elfprobe._symbolize.symbolizer import Symbolizer
 
-_COUNTED = re.compile(r"(.*?[^\s,;+])\s*[\s,;]\s*(\d+)[,;]*")
+_COUNTED = re.compile(r"(.*?[^\s,;+])\s*[\s,;]\s*(\d+)(?:\.0*)?[,;]*")
+_STRAY_SEPARATOR = re.compile(r"[^(<]*[,;]")
 
 
 class Row(NamedTuple):
@@ -27,7 +28,8 @@ def parse_sample(line: str) -> tuple[str, int] | None:
     line = line.replace('"', "")
     counted = _COUNTED.fullmatch(line)
     address, count = (counted[1], int(counted[2])) if counted else (line.rstrip(",;"), 1)
-    return (address, count) if queries.parse(address) else None
+    is_sample = not _STRAY_SEPARATOR.match(address) and queries.parse(address)
+    return (address, count) if is_sample else None
 
 
 class Summary:
@@ -42,17 +44,21 @@ class Summary:
         self._samples = Counter[tuple[str | None, str | None]]()
         self.reasons = Counter[str]()
 
-    def add(self, samples: Iterable[tuple[str, int]]) -> None:
-        counts = Counter[str]()
+    def add(self, samples: Iterable[tuple[str, int]]) -> set[str]:
+        """Returns the words that name nothing, such as a header's. They are not added."""
+        counts, strays = Counter[str](), set()
         for address, count in samples:
             counts[address] += count
-        for result, count in zip(
-            self._symbolizer.batch(list(counts)), counts.values(), strict=True
-        ):
+        results = self._symbolizer.batch(list(counts))
+        for result, (address, count) in zip(results, counts.items(), strict=True):
+            if result.address is None and queries.parse(address) == queries.Query(0, address):
+                strays.add(address)
+                continue
             function = result.frames[-1].function if result.frames else None
             self._samples[result.image, function] += count
             if result.reason:
                 self.reasons[result.reason] += count
+        return strays
 
     def rows(self) -> list[Row]:
         totals = Counter[tuple[str | None, str | None]]()

@@ -97,8 +97,8 @@ class Recorder:
         self._settings.has_timeline, self._settings.has_stacks = options.timeline, options.stacks
         self._settings.is_enabled = True
         if options.timeline:
-            spool, self._spool_path = tempfile.mkstemp(prefix="elfprobe-")
-            os.unlink(self._spool_path)
+            spool, name = tempfile.mkstemp(prefix="elfprobe-")
+            os.unlink(name)
             self._spool_path = f"/proc/{os.getpid()}/fd/{spool}"
             self._drainer = threading.Thread(
                 target=self._drain, args=(spool, on_drainer), daemon=True
@@ -171,7 +171,7 @@ class Recorder:
     def disable(self) -> None:
         self._settings.is_enabled = False
 
-    def finish(self, trace: Trace) -> Trace:
+    def finish(self, trace: Trace) -> None:
         """Add up. Calls that are still open end now."""
         self.disable()
         self.retire()
@@ -214,12 +214,11 @@ class Recorder:
             }
         if self.options.timeline:
             trace.timeline = Timeline(
-                self._spool_path, self._start[0], end[0], tick, names, self.thread_names
+                self._spool_path, self._start[0], tick, names, self.thread_names
             )
         # A thread may still be inside an agent, so the memory stays mapped, but empty.
         self._memory.madvise(_MADV_REMOVE)
         os.close(self.descriptor)
-        return trace
 
     def _sums(self, first: int, count: int, lost: object) -> Iterator[tuple[int, ...]]:
         sums = (ctypes.c_uint64 * (3 * count))()

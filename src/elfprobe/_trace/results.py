@@ -56,7 +56,6 @@ class Timeline(NamedTuple):
 
     path: str
     first_tick: int
-    last_tick: int
     nanoseconds_a_tick: float
     names: dict[int, str]
     thread_names: dict[int, str]

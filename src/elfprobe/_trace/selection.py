@@ -94,7 +94,7 @@ class Selection:
                 if accepted.accepts(symbol.name):
                     self._unmatched.pop(glob, None)
                     # A cold part is not a function, unless someone asks for it by name.
-                    is_wanted = not _FRAGMENT.search(symbol.name) or glob == symbol.name
+                    is_wanted = not is_fragment(symbol.name) or glob == symbol.name
                     if is_wanted and self._excluded.accepts(symbol.name):
                         key = (symbol.value, symbol.name, symbol.type)
                         choice = self._choice(symbol, glob, accepted)
