@@ -99,6 +99,9 @@ class Module:
         return point
 
     def resolve(self, points: Sequence[int]) -> list[Outcome]:
+        if points and not 0 <= min(points) <= max(points) < 1 << 64:  # from a damaged file's sums
+            miss: Outcome = ((), f"it is outside the code of {self.name}")
+            return [self.resolve([each])[0] if 0 <= each < 1 << 64 else miss for each in points]
         answers = self._look_up(points)
         return [
             (frames, None)
