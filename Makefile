@@ -31,7 +31,8 @@ bench:
 	build/bench-venv/bin/pip install -q '.[bench,oracles]'
 	build/bench-venv/bin/python benchmarks/run.py $(ONLY)
 
-# Each fuzzer runs for FUZZ_SECONDS, side by side. Findings land in build/fuzz. Needs clang 19.
+# Each fuzzer runs for FUZZ_SECONDS, side by side. Findings land in build/fuzz. Needs clang-19
+# and libclang-rt-19-dev.
 FUZZ_SECONDS ?= 900
 FUZZ_FLAGS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -rss_limit_mb=2048 -print_final_stats=1
 fuzz: $(VENV)/installed

@@ -198,3 +198,7 @@ def test_an_interruption_leaves_the_earlier_output(tmp_path, elf_case, number):
 
 def test_closed_standard_output():
     assert "closed" in cli("inspect", WHEEL, status=2, preexec_fn=lambda: os.close(1)).stderr
+
+
+def test_checking_an_empty_folder_warns(tmp_path):
+    assert "no native file" in cli("check", tmp_path, "--arch=90").stderr

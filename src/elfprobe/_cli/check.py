@@ -61,5 +61,7 @@ def run(args: argparse.Namespace) -> int:
         warnings.append(f"the compiled code needs driver {needed}, newer than {target.driver}")
     for warning in warnings:
         terminal.say(f"warning: {warning}")
+    if not outcome.results and not inputs.errors:
+        terminal.say("warning: no native file was found")
     has_failed = outcome.verdict == "none" or (args.strict and warnings)
     return inputs.status or (terminal.EXIT_FAILED if has_failed else terminal.EXIT_OK)
