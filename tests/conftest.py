@@ -1,9 +1,13 @@
 import shutil
+import signal
 from contextlib import suppress
 
 import pytest
 
 from support import CUDA, Builder
+
+# A background job starts with SIGINT ignored, which the programs that we interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Under emulation only pytest is installed.
 with suppress(ImportError):

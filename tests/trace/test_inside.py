@@ -40,6 +40,7 @@ def test_a_library_loaded_in_the_block(trace_case, holds_gil):
     with elfprobe.trace("at_load", "indirect", library=path.name) as recording:
         ctypes.CDLL(path, handle=dlopen(bytes(path), os.RTLD_NOW))[f"plug_{holds_gil}"](1)
     assert {row.name: row.calls for row in recording.functions()} == {"at_load": 1, "indirect": 1}
+    assert not recording.skipped()
 
 
 def test_a_call_that_returns_after_the_block(trace_case):

@@ -15,6 +15,7 @@ from elfprobe._process.modules import Module, modules_in
 from elfprobe._process.plan import Plan
 
 _AT_BASE, _AT_ENTRY, AT_HWCAP2 = 7, 9, 26
+_HIGHEST_MAPPABLE = 1 << 47
 _LOWEST_MAPPABLE = 1 << 16
 _GRANULE = max(mmap.PAGESIZE, 1 << 12)
 _STACK_ROOM = 1 << 27
@@ -94,8 +95,9 @@ class Process(ABC):
         """Executable memory that one branch reaches from anywhere between two addresses."""
         size = align_up(size, _GRANULE)
         below_all = Mapping(0, _LOWEST_MAPPABLE, "", 0, 0, "")
+        above_all = Mapping(_HIGHEST_MAPPABLE, _HIGHEST_MAPPABLE, "", 0, 0, "")
         places = []
-        for before, after in pairwise([below_all, *self.maps()]):
+        for before, after in pairwise([below_all, *self.maps(), above_all]):
             first = align_up(max(before.end, high - self.isa.reach), _GRANULE)
             ceiling = after.start - _STACK_ROOM * (after.path == "[stack]")
             last = min(ceiling, low + self.isa.reach) // _GRANULE * _GRANULE - size

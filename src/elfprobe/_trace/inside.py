@@ -38,7 +38,7 @@ class LocalProbes(Probes):
 
     def watch_stub(self, address: int, event: str, module: Module, following: int) -> bytes:
         def serve() -> None:
-            self.quietly(lambda: None if self.is_over else self.on_watch(event, module))
+            self.quietly(lambda: self.on_watch(event, module))
 
         callback = ctypes.CFUNCTYPE(None)(serve)
         gate = Gate(WATCH, following, address_of(callback))
@@ -66,7 +66,8 @@ class LocalProbes(Probes):
         agent().ignore_this_thread(True)
         try:
             with self.process.own_work:
-                work()
+                if not self.is_over:
+                    work()
         except (Error, OSError) as error:
             self.recorder.note(f"some probes may be missing: {error}")
         finally:
