@@ -78,7 +78,19 @@ agent_enter:
 
 agent_return:
     .cfi_startproc
-    save
+    push rdi
+    push rdi
+    .cfi_adjust_cfa_offset 16
+    lea rdi, [rsp + 8]
+    call close_quickly
+    cmp qword ptr [rsp + 8], 0
+    pop rdi
+    .cfi_adjust_cfa_offset -8
+    lea rsp, [rsp + 8]
+    .cfi_adjust_cfa_offset -8
+    jnz 1f
+    ret
+1:  save
     lea rdi, [rsp + SAVED]
     mov rsi, rax
     call on_return

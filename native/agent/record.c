@@ -74,13 +74,9 @@ static inline void put_slice(struct shared *shared, struct block *block, uint64_
     block->announced = depth - 1;
 }
 
-inline void close_frame(struct shared *shared, struct block *block, uint64_t now)
+/* Adds a call to its function's sums and to its caller's. Returns its self time. */
+static inline __attribute__((always_inline)) uint64_t add_times(struct block *block, uint64_t depth, uint64_t now)
 {
-    uint64_t depth = block->depth;
-    if (depth - 1 >= DEEPEST) {
-        block->depth = 0;
-        return;
-    }
     struct frame *frame = &block->frames[depth - 1];
     struct counter *counter = &block->counters[frame->id % MOST_IDS];
     /* Clocks on two cores can differ a little. */
@@ -92,10 +88,22 @@ inline void close_frame(struct shared *shared, struct block *block, uint64_t now
     counter->open -= !!counter->open;
     if (depth > 1)
         frame[-1].in_children += elapsed;
+    return self;
+}
+
+inline void close_frame(struct shared *shared, struct block *block, uint64_t now)
+{
+    uint64_t depth = block->depth;
+    if (depth - 1 >= DEEPEST) {
+        block->depth = 0;
+        return;
+    }
+    struct frame *frame = &block->frames[depth - 1];
+    uint64_t self = add_times(block, depth, now);
     if (frame->node)
         block->nodes[(frame->node - 1) % MOST_NODES].self += self;
     if (shared->settings.has_timeline)
-        put_slice(shared, block, depth, frame->start + elapsed);
+        put_slice(shared, block, depth, now > frame->start ? now : frame->start);
     block->depth = depth - 1;
 }
 
@@ -204,7 +212,7 @@ INTERNAL void on_return(uint64_t stack_pointer, uint64_t result)
 }
 
 #ifdef __x86_64__
-/* The common cases of on_entry. They call nothing and so save only the few registers
+/* The common cases of on_entry and on_return. They call nothing and so save only the few registers
  * that they use. Each either does the whole job or changes nothing and declines. */
 #define QUICK INTERNAL __attribute__((no_caller_saved_registers))
 #define DECLINED (1ULL << 63)
@@ -251,6 +259,29 @@ QUICK void open_quickly(uint64_t *probe)
         block->counters[id].open++;
         block->frames[depth] = (struct frame){stack_pointer, ticks(), 0, id, 0};
         block->depth = depth + 1;
+    }
+    COMPILER_BARRIER();
+    block->busy = 0;
+}
+
+/* `top` is a word for the answer, 0 or DECLINED, and then the return address. */
+QUICK void close_quickly(uint64_t *top)
+{
+    uint64_t stack_pointer = (uint64_t)&top[1];
+    struct block *block = block_at_hand();
+    top[0] = DECLINED;
+    if (__builtin_expect(!block || block->busy || config.shared->settings.has_timeline ||
+                         block->awaited.stack_pointer == stack_pointer, 0))
+        return;
+    block->busy = stack_pointer;
+    COMPILER_BARRIER();
+    uint64_t depth = block->depth;
+    if (__builtin_expect(depth - 1 < DEEPEST && block->frames[depth - 1].stack_pointer == stack_pointer &&
+                         !block->frames[depth - 1].node &&
+                         (depth == 1 || block->frames[depth - 2].stack_pointer > stack_pointer), 1)) {
+        add_times(block, depth, ticks());
+        block->depth = depth - 1;
+        top[0] = 0;
     }
     COMPILER_BARRIER();
     block->busy = 0;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 
@@ -20,6 +21,7 @@ class Query(NamedTuple):
 
 _HEX = r"(?:0[xX])?([0-9a-fA-F]{1,16})"
 _PLAIN = re.compile(_HEX)
+_ALL_PLAIN = re.compile(r"(?:(?:0[xX])?+[0-9a-fA-F]{1,16}+(?: (?=.)|\Z))++")
 _SANITIZER = re.compile(
     rf"#\d+\s+(?:0x{_HEX}\b)?(?:.*?\(([^()]+)\+{_HEX}\))?(?:.*\(BuildId: (\w+)\))?"
 )
@@ -31,12 +33,13 @@ _NAME = re.compile(r"[A-Za-z_$.][\w$.@]*(?:::.+|[(<].*[)>])?")
 
 def all_plain(addresses: Sequence[int | str]) -> list[int] | None:
     """The numbers, if every address is a number or a plain hex one."""
-    if all(type(each) is int and 0 <= each < 1 << 64 for each in addresses):
+    kinds = {*map(type, addresses)}
+    if kinds == {int} and min(addresses) >= 0 and max(addresses) < 1 << 64:  # type: ignore[operator]
         return list(addresses)  # type: ignore[arg-type]
-    if all(
-        type(each) is str and _PLAIN.fullmatch(each) and not each.isalpha() for each in addresses
-    ):
-        return [int(each, 16) for each in addresses]  # type: ignore[arg-type]
+    if kinds == {str} and not any(map(str.isalpha, addresses)):  # type: ignore[arg-type]
+        text = " ".join(addresses)  # type: ignore[arg-type]
+        if text.count(" ") == len(addresses) - 1 and _ALL_PLAIN.fullmatch(text):
+            return list(map(int, addresses, repeat(16)))  # type: ignore[arg-type]
     return None
 
 
