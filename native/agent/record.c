@@ -264,22 +264,35 @@ QUICK void open_quickly(uint64_t *probe)
     block->busy = 0;
 }
 
+/* Whether the innermost call's slice is simply its own two events, for which there is room. */
+static inline __attribute__((always_inline)) bool is_plain_slice(struct block *block, uint64_t depth)
+{
+    return !config.shared->settings.shortest_ticks && block->announced + 1 == depth &&
+           RING_SIZE - (block->head - LOAD(block->tail)) > depth;
+}
+
 /* `top` is a word for the answer, 0 or DECLINED, and then the return address. */
 QUICK void close_quickly(uint64_t *top)
 {
     uint64_t stack_pointer = (uint64_t)&top[1];
     struct block *block = block_at_hand();
     top[0] = DECLINED;
-    if (__builtin_expect(!block || block->busy || config.shared->settings.has_timeline ||
-                         block->awaited.stack_pointer == stack_pointer, 0))
+    if (__builtin_expect(!block || block->busy || block->awaited.stack_pointer == stack_pointer, 0))
         return;
     block->busy = stack_pointer;
     COMPILER_BARRIER();
     uint64_t depth = block->depth;
-    if (__builtin_expect(depth - 1 < DEEPEST && block->frames[depth - 1].stack_pointer == stack_pointer &&
-                         !block->frames[depth - 1].node &&
-                         (depth == 1 || block->frames[depth - 2].stack_pointer > stack_pointer), 1)) {
-        add_times(block, depth, ticks());
+    const struct frame *frame = &block->frames[(depth - 1) % DEEPEST];
+    bool is_innermost = depth - 1 < DEEPEST && frame->stack_pointer == stack_pointer &&
+                        (depth == 1 || frame[-1].stack_pointer > stack_pointer);
+    if (__builtin_expect(is_innermost && !frame->node, 1) &&
+        (!config.shared->settings.has_timeline || is_plain_slice(block, depth))) {
+        uint64_t now = ticks();
+        add_times(block, depth, now);
+        if (config.shared->settings.has_timeline) {
+            put_event(block, frame->start, frame->id);
+            put_event(block, now > frame->start ? now : frame->start, EVENT_END);
+        }
         block->depth = depth - 1;
         top[0] = 0;
     }
