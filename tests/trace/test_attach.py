@@ -98,3 +98,15 @@ def test_a_python_server_under_requests(tmp_path):
 
 def test_a_process_that_is_not_there():
     assert "no process" in cli("trace", "-p", 2**22 + 1, status=2).stderr
+
+
+def test_a_process_that_execs_as_we_attach(trace_case):
+    command, endless = [trace_case("hazards_fixed"), "exec_again"], {"ROUNDS": str(10**9)}
+    with subprocess.Popen(command, env=endless) as process:
+        try:
+            for _ in range(10):
+                document = cli_json("trace", "-p", process.pid, "--duration", "300ms", "-F", "leaf")
+                assert (calls(document)["leaf"] > 0, document["skipped"]) == (True, [])
+            assert process.poll() is None
+        finally:
+            process.kill()

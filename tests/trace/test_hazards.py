@@ -88,6 +88,11 @@ def test_other_builds(trace_case, build):
     )
 
 
+def test_an_exec_is_not_taken_for_overwritten_probes(trace_case):
+    document = same_as_untraced([trace_case("hazards_fixed"), "exec_again"], "-F", "leaf")
+    assert (calls(document), document["skipped"]) == ({"leaf": 150}, [])
+
+
 @pytest.mark.parametrize("program", ["throw", "throw_own_unwinder", "throw_static"])
 def test_exceptions(trace_case, program):
     assert_counts(same_as_untraced([trace_case(program)], *only(*THROWING)), THROWING)

@@ -7,6 +7,7 @@ import mmap
 import os
 import signal
 import struct
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
@@ -47,10 +48,14 @@ class ThreadLost(ProcessLookupError):
 
 
 class RemoteProcess(Process):
+    """One address space. After an exec it reads as empty, so the new program is never touched."""
+
     pid: int
 
     def __init__(self, pid: int) -> None:
         super().__init__(pid, isa_of(pid))
+        self._memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
+        weakref.finalize(self, os.close, self._memory)
         self.thread = pid  # the stopped one
         self.stopped: list[int] = []  # the others, while all are stopped
         self._saved: ptrace.Registers | None = None
@@ -60,20 +65,19 @@ class RemoteProcess(Process):
         # Stops a thread for one call, when none is borrowed.
         self.lender: Callable[[], AbstractContextManager[int]] | None = None
 
-    @contextmanager
-    def _memory(self, flags: int) -> Iterator[int]:
-        descriptor = os.open(f"/proc/{self.thread}/mem", flags)
+    @property
+    def is_gone(self) -> bool:
         try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+            return not os.pread(self._memory, 1, 0)
+        except OSError:  # only a living address space knows that nothing is mapped there
+            return False
 
     def maps(self) -> Sequence[Mapping]:
         return read_maps(self.thread)  # the first thread may have ended
 
     def read(self, address: int, size: int) -> bytes:
-        with suppress(OSError, OverflowError), self._memory(os.O_RDONLY) as memory:
-            return os.pread(memory, size, address)
+        with suppress(OSError, OverflowError):
+            return os.pread(self._memory, size, address)
         return b""
 
     def word(self, address: int) -> int:
@@ -87,22 +91,20 @@ class RemoteProcess(Process):
 
     def fill(self, address: int, code: bytes) -> None:
         # This writes to read-only pages without changing their protection.
-        with self._memory(os.O_RDWR) as memory:
-            os.pwrite(memory, code, address)
+        os.pwrite(self._memory, code, address)
 
     def apply(self, plan: Plan) -> None:
         """No thread may be running the code: stop them all, or patch what none has reached."""
-        with self._memory(os.O_RDWR) as memory:
-            for write in plan.writes:
-                if os.pread(memory, len(write.old), write.address) != write.old:
-                    raise HookError(f"someone else has changed the bytes at {write.address:#x}")
-            for index, write in enumerate(plan.writes):
-                try:
-                    os.pwrite(memory, write.new, write.address)
-                except OSError:
-                    for done in plan.writes[:index]:
-                        os.pwrite(memory, done.old, done.address)
-                    raise HookError(f"the system forbids writing at {write.address:#x}") from None
+        for write in plan.writes:
+            if self.read(write.address, len(write.old)) != write.old:
+                raise HookError(f"someone else has changed the bytes at {write.address:#x}")
+        for index, write in enumerate(plan.writes):
+            try:
+                self.fill(write.address, write.new)
+            except OSError:
+                for done in plan.writes[:index]:
+                    self.fill(done.address, done.old)
+                raise HookError(f"the system forbids writing at {write.address:#x}") from None
         moves = dict(plan.moves)
         for thread in self.stopped:
             with suppress(ProcessLookupError):
@@ -126,6 +128,8 @@ class RemoteProcess(Process):
 
         Its registers are put back after each, so that it survives if we are killed in between.
         """
+        if self.is_gone:
+            raise ProcessLookupError(errno.ESRCH, "the process has started another program")
         self.thread = thread
         self._is_ours = True
         self._saved = ptrace.registers(thread)

@@ -24,6 +24,7 @@ _64_BIT_CODE = 0x33
 # epoll_wait, epoll_pwait, epoll_pwait2, rt_sigtimedwait, semop, semtimedop, io_getevents, and the
 # socket calls read, write, accept, sendto, recvfrom, sendmsg, recvmsg and accept4 with a timeout.
 _NEEDLESSLY_INTERRUPTED = (232, 281, 441, 128, 65, 220, 208, 0, 1, 43, 44, 45, 46, 47, 288)
+_FORKING_CALLS = ("56", "58", "435")  # clone, vfork, clone3
 _ERESTARTNOHAND = 514
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGWINCH, signal.SIGURG)
 _CHECK_SECONDS, _CHECK_SECONDS_A_PROBE = 0.02, 2e-4
@@ -41,6 +42,7 @@ class Follower:
         self.probes: dict[int, RemoteProbes] = {}
         self._unannounced: dict[int, int] = {}  # new threads whose creator's event is still to come
         self._held: dict[int, int] | None = None  # while stopping: each stopped thread's status
+        self._deferred: dict[int, int] = {}  # threads that needed us then, and are still stopped
         self._holding: Callable[[int], bool] = bool
         self._next_check = 0.0
 
@@ -49,9 +51,14 @@ class Follower:
         with suppress(ChildProcessError):
             while (event := os.waitpid(-1, os.WNOHANG | ptrace.WAIT_ALL))[0]:
                 self.handle(*event)
+        while self._deferred:
+            self.handle(*self._deferred.popitem())
         if time.monotonic() > self._next_check:
             count = sum(self._check(each) for each in list(self.probes.values()))
             self._next_check = time.monotonic() + _CHECK_SECONDS + count * _CHECK_SECONDS_A_PROBE
+
+    def is_at_exec(self, pid: int) -> bool:
+        return self._deferred.get(pid, 0) >> 16 == ptrace.EVENT_EXEC
 
     def _check(self, probes: RemoteProbes) -> int:
         with suppress(Error, OSError):
@@ -60,6 +67,7 @@ class Follower:
         return 0
 
     def handle(self, thread: int, status: int) -> None:
+        self._deferred.pop(thread, None)  # a thread that has gone on was killed
         if not os.WIFSTOPPED(status):
             self._ended(thread, status)
         elif thread not in self.process_of:
@@ -75,8 +83,7 @@ class Follower:
     def _ended(self, thread: int, status: int) -> None:
         self.process_of.pop(thread, None)
         self.probes.pop(thread, None)
-        if self.recorder.descriptor >= 0:
-            self.recorder.retire(thread=thread)
+        self.recorder.retire(thread=thread)
         if thread == self.root:
             self.status = (
                 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
@@ -84,6 +91,12 @@ class Follower:
 
     def _stopped(self, thread: int, status: int) -> None:
         event, number, pid = status >> 16, status >> 8 & 0xFF, self.process_of[thread]
+        if event == ptrace.EVENT_EXEC:
+            self._forget_program(pid)
+        is_notified = not event and number == signal.SIGURG and _is_notifying(thread)
+        if self._held is not None and (is_notified or event == ptrace.EVENT_EXEC):
+            self._deferred[thread] = status
+            return
         if event == ptrace.EVENT_STOP:
             if self._held is not None and self._holding(thread):
                 self._held[thread] = status
@@ -97,8 +110,8 @@ class Follower:
             self._replaced(pid)
         elif event == ptrace.EVENT_EXIT:
             self._exiting(thread, pid)
-        elif number == signal.SIGURG and (values := ptrace.registers(thread)).r9 == NOTIFY_MAGIC:
-            self._notified(thread, pid, values)
+        elif is_notified:
+            self._notified(thread, pid)
         else:
             if pid == self.root:
                 self.signal_times[number] = time.monotonic()
@@ -129,18 +142,18 @@ class Follower:
         if new in self._unannounced:
             self.handle(new, self._unannounced.pop(new))
 
-    def _replaced(self, pid: int) -> None:
+    def _forget_program(self, pid: int) -> None:
         if (former := ptrace.event_message(pid)) != pid:
             self.process_of.pop(former, None)
         self.probes.pop(pid, None)
         self.recorder.retire(process=pid)
+
+    def _replaced(self, pid: int) -> None:
         # The exec has not returned yet, and would overwrite our registers when it does.
         ptrace.request(ptrace.SYSCALL, pid)
         status = os.waitpid(pid, ptrace.WAIT_ALL)[1]
         if status >> 8 != ptrace.SYSCALL_STOP:
             raise ThreadLost(pid, status)
-        if self._held is not None:
-            return
         with self._reporting(pid):
             if _elf_class(pid) != 2:
                 raise Error("it is a 32-bit program")
@@ -155,11 +168,11 @@ class Follower:
         if thread == pid and pid in self.probes:
             self._check(self.probes[pid])
 
-    def _notified(self, thread: int, pid: int, values: ptrace.Registers) -> None:
+    def _notified(self, thread: int, pid: int) -> None:
         probes = self.probes.get(pid)
-        if probes is None or self._held is not None:
+        if probes is None:
             return
-        process = probes.process
+        process, values = probes.process, ptrace.registers(thread)
         with self._reporting(pid):
             with process.borrowing(thread):
                 if values.r8 in probes.watches:
@@ -170,9 +183,8 @@ class Follower:
                     process.word(values.rsp), name.decode(errors="replace")
                 )
             if probes.has_patches_ready:
-                with self.holding(pid, already=thread) as process.stopped:
-                    probes.commit()
-                process.stopped = []
+                with self.holding(pid, already=thread) as stopped:
+                    probes.commit_among(stopped)
 
     @contextmanager
     def _reporting(self, pid: int) -> Iterator[None]:
@@ -195,16 +207,19 @@ class Follower:
             is_ours = pid in (None, self.process_of.get(thread))
             return is_ours and thread != already and only in (0, thread)
 
-        held = self._held = {}
+        def running() -> list[int]:
+            wanted = filter(is_wanted, self.process_of)
+            return [each for each in wanted if each not in held and each not in self._deferred]
+
+        held: dict[int, int] = {}
+        self._held = held
         self._holding = is_wanted
         try:
-            for thread in filter(is_wanted, list(self.process_of)):
+            for thread in running():
                 with suppress(ProcessLookupError):
                     ptrace.request(ptrace.INTERRUPT, thread)
             deadline = time.monotonic() + _STOP_PATIENCE_SECONDS
-            while waiting := [
-                each for each in self.process_of if is_wanted(each) and each not in held
-            ]:
+            while waiting := running():
                 event = os.waitpid(-1, os.WNOHANG | ptrace.WAIT_ALL)
                 if event[0]:
                     self.handle(*event)
@@ -213,7 +228,8 @@ class Follower:
                     not any(map(_can_stop, waiting)) or time.monotonic() > deadline
                 ):
                     break
-            yield [thread for thread in held if thread in self.process_of]
+            stopped = (each for each in (*held, *self._deferred) if each in self.process_of)
+            yield list(filter(is_wanted, stopped))
         finally:
             self._held = None
             for thread, status in held.items():
@@ -238,6 +254,7 @@ class Follower:
                     ptrace.request(ptrace.DETACH, thread)
             self.process_of.clear()
             self.probes.clear()
+            self._deferred.clear()
 
 
 def restart_if_interrupted(thread: int) -> None:
@@ -250,6 +267,10 @@ def restart_if_interrupted(thread: int) -> None:
     ):
         values.rax = -_ERESTARTNOHAND
         ptrace.set_registers(thread, values)
+
+
+def _is_notifying(thread: int) -> bool:
+    return bool(ptrace.registers(thread).r9 == NOTIFY_MAGIC)
 
 
 def _program_name(pid: int) -> str:
@@ -266,10 +287,9 @@ def _elf_class(pid: int) -> int:
 
 def _can_stop(thread: int) -> bool:
     try:
+        state = ptrace.status_field(thread, "State")
         with open(f"/proc/{thread}/syscall") as call:
-            is_in_vfork = ptrace.status_field(thread, "State") == "D" and call.read().split()[
-                0
-            ] in ("56", "58", "435")
-        return not is_in_vfork and ptrace.status_field(thread, "State") not in ("Z", "X")
-    except (OSError, IndexError):
+            is_in_vfork = state == "D" and call.read().partition(" ")[0] in _FORKING_CALLS
+        return not is_in_vfork and state not in ("Z", "X")
+    except OSError:
         return False

@@ -126,6 +126,16 @@ class RemoteProbes(Probes):
             self._connect(_FROM_TCB)
             self._start(are_relocated=True)
 
+    def commit_among(self, stopped: list[int]) -> None:
+        """Patch code that the stopped threads may be in the middle of."""
+        if self.process.is_gone:
+            return
+        self.process.stopped = stopped
+        try:
+            self.commit()
+        finally:
+            self.process.stopped = []
+
     def _start(self, are_relocated: bool) -> None:
         self.has_started = True
         self.prepare(are_relocated)

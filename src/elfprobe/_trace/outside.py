@@ -218,6 +218,7 @@ def attach(
     follower = Follower(pid, recorder)
     with _taking_signals(_ENDING):
         try:
+            _study(pid, recorder)
             _seize_threads(follower)
             command = _command_of(pid)
             _plant(follower)
@@ -231,6 +232,12 @@ def attach(
         finally:
             follower.detach()
         return _finish(recorder, Trace(command, pid, status=follower.status))
+
+
+def _study(pid: int, recorder: Recorder) -> None:
+    """Read the files first: once it is seized, each of its signals and new threads waits for us."""
+    with suppress(Error, OSError):  # seizing will say why
+        RemoteProbes(RemoteProcess(pid), recorder).study()
 
 
 def _command_of(pid: int) -> list[str]:
@@ -255,18 +262,32 @@ def _seize_threads(follower: Follower) -> None:
 
 
 def _plant(follower: Follower) -> None:
+    """If the process execs meanwhile, the follower takes on the new program as it does any."""
+    pid = follower.root
+    with follower.holding(pid, only=pid):  # lets an exec that is under way finish
+        process = None if follower.is_at_exec(pid) else RemoteProcess(pid)
+    try:
+        if process:
+            _plant_in(follower, process)
+    except (Error, OSError):
+        if not process or not process.is_gone or follower.status is not None:
+            raise
+    if follower.recorder.descriptor < 0:
+        follower.recorder.open()
+
+
+def _plant_in(follower: Follower, process: RemoteProcess) -> None:
     """All the slow work is done while the process runs. It stands still only to be patched."""
-    pid, process = follower.root, RemoteProcess(follower.root)
-    program = process.program()
+    pid, program = follower.root, process.program()
     if program is None or not program.binary.file.is_64:
         raise UnsupportedError(f"process {pid} is not a 64-bit program whose file can be read")
     probes = RemoteProbes(process, follower.recorder)
-    probes.study()
     threads = [thread for thread, owner in follower.process_of.items() if owner == pid]
     for attempt in range(_SAFE_POINT_TRIES + 1):
         thread = threads[attempt % len(threads)]
         with follower.holding(pid, only=thread) as stopped:
             is_safe = bool(stopped) and _holds_no_lock(process, ptrace.registers(thread))
+            is_safe = is_safe and probes.loader_is_consistent()
             if is_safe or (stopped and attempt >= _SAFE_POINT_TRIES - len(threads)):
                 with process.borrowing(thread):
                     if is_safe:
@@ -276,16 +297,24 @@ def _plant(follower: Follower) -> None:
                 break
         if follower.status is not None:
             raise Error(f"process {pid} has ended")
+        if process.is_gone:
+            return
         time.sleep(0.0005)
     else:
         raise HookError(f"no thread of process {pid} would stop")
     process.lender = partial(_lend, follower, thread)
     probes.prepare(are_relocated=True)
     process.lender = None
-    follower.probes[pid] = probes
-    with follower.holding(pid) as process.stopped:
-        probes.commit()
-    process.stopped = []
+    with follower.holding(pid) as stopped:
+        if process.is_gone:
+            return
+        follower.probes[pid] = probes
+        probes.commit_among(stopped)
+        # A library may have come while we planned, before the loader was watched.
+        if stopped and probes.is_behind and probes.loader_is_consistent():
+            with process.borrowing(stopped[0]):
+                probes.prepare(are_relocated=True)
+            probes.commit_among(stopped)
 
 
 @contextmanager

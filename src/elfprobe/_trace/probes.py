@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -193,6 +193,10 @@ class Probes(ABC):
         return bool(self._ready)
 
     @property
+    def is_behind(self) -> bool:
+        return self._seen != frozenset(self.process.modules())
+
+    @property
     def is_cheap_to_check(self) -> bool:
         return sum(map(len, self._taken.values())) < _FEW_PROBES
 
@@ -333,36 +337,39 @@ class Probes(ABC):
 
     def check(self) -> int:
         """Report the probes that are no longer ours. Returns how many there are to check."""
-        if self.recorder.options.only_lists:
+        # While the loader is at work, a library can vanish between a look at the maps and a read.
+        if self.recorder.options.only_lists or not self.loader_is_consistent():
             return 0
-        read, count = self.process.reader(), 0
-        loaded = self.process.modules() if any(self._planted.values()) else ()
-        for module, rounds in self._planted.items():
-            for planted in rounds if module in loaded else ():
-                count += len(planted.patches)
-                for name, plan in planted.patches:
-                    address, _, new = plan.writes[0]
-                    if address not in self._overwritten and read(address, len(new)) not in (
-                        new,
-                        b"",
-                    ):
-                        self._overwritten |= {address}
-                        self.recorder.skip(name, module.binary.name, _OVERWRITTEN)
-        return count
+        read, patches = self.process.reader(), list(self._loaded_patches())
+        for module, name, plan in patches:
+            address, _, new = plan.writes[0]
+            is_changed = read(address, len(new)) not in (new, b"")
+            if is_changed and address not in self._overwritten and module in self.process.modules():
+                self._overwritten |= {address}
+                self.recorder.skip(name, module.binary.name, _OVERWRITTEN)
+        return len(patches)
+
+    def _loaded_rounds(self) -> Iterator[tuple[Module, Planted]]:
+        for module in self.process.modules() if self._planted else ():
+            for planted in self._planted.get(module, ()):
+                yield module, planted
+
+    def _loaded_patches(self) -> Iterator[tuple[Module, str, Plan]]:
+        for module, planted in self._loaded_rounds():
+            for name, plan in planted.patches:
+                yield module, name, plan
 
     def removal(self) -> Plan:
         """Undo every patch whose bytes are still ours."""
         self.check()
-        read, plans, loaded = self.process.reader(), [], self.process.modules()
-        for module, rounds in self._planted.items():
-            for planted in rounds if module in loaded else ():
-                patches = (plan for _, plan in planted.patches)
-                plans += [
-                    plan.undone()
-                    for plan in patches
-                    if read(plan.writes[0].address, len(plan.writes[0].new)) == plan.writes[0].new
-                ]
-                for redirection in planted.redirections:
-                    with suppress(HookError):
-                        plans.append(redirection.undoing(self.process))
+        read = self.process.reader()
+        plans = [
+            plan.undone()
+            for _, _, plan in self._loaded_patches()
+            if read(plan.writes[0].address, len(plan.writes[0].new)) == plan.writes[0].new
+        ]
+        for _, planted in self._loaded_rounds():
+            for redirection in planted.redirections:
+                with suppress(HookError):
+                    plans.append(redirection.undoing(self.process))
         return Plan.joined(plans)

@@ -163,13 +163,15 @@ class Recorder:
         self._notes.setdefault(remark, {}).update({name: None} if name else {})
 
     def retire(self, process: int = 0, thread: int = 0) -> None:
-        self._agent.retire(self.shared, process, thread, self._agent.read_clock())
+        if self.descriptor >= 0:
+            self._agent.retire(self.shared, process, thread, self._agent.read_clock())
 
     def retire_the_dead(self) -> None:
         self._agent.retire_the_dead(self.shared)
 
     def disable(self) -> None:
-        self._settings.is_enabled = False
+        if self.descriptor >= 0:
+            self._settings.is_enabled = False
 
     def finish(self, trace: Trace) -> None:
         """Add up. Calls that are still open end now."""
