@@ -20,7 +20,7 @@ struct registers {
 enum kind { CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK };
 enum { RETURNS_INTEGER = 1, RETURNS_FLOAT = 2, RETURNS_AGGREGATE = 4 };
 enum { GUARDED = 1, NOT_FROM_INTERPRETER = 2, NOT_FROM_GIL = 4, NOT_AFTER_VFORK = 8 };
-enum { DEEPEST_NESTING = 8, MOST_WAITS = 2000 };
+enum { DEEPEST_NESTING = 8, SILENT_MILLISECONDS = 2000, LONGEST_MILLISECONDS = 60000 };
 
 #ifdef __x86_64__
 enum { AGGREGATE_VECTORS = 2 };
@@ -144,7 +144,8 @@ static uint64_t call_original(const struct gate *gate, struct registers *registe
 }
 
 /* Tells Python that the loader is here, holding its lock. A thread without the GIL must not wait
- * for it, since its holder may want that lock: it leaves a request, and waits a bounded time. */
+ * for it, since its holder may want that lock. It leaves a request in `calls`, and waits for the
+ * answer in `value` only as long as a pulse in `times` shows that the GIL changes hands. */
 static void watch(struct gate *gate, struct registers *registers)
 {
     if (gate->holds_gil()) {
@@ -152,8 +153,16 @@ static void watch(struct gate *gate, struct registers *registers)
         return;
     }
     uint64_t request = __atomic_add_fetch(&gate->calls, 1, __ATOMIC_SEQ_CST);
-    for (int waits = 0; LOAD(gate->value) < request && waits < MOST_WAITS; waits++)
+    uint64_t pulse = 0;
+    for (int waited = 0, silent = 0; LOAD(gate->value) < request; waited++, silent++) {
+        if (LOAD(gate->times) != pulse)
+            pulse = LOAD(gate->times), silent = 0;
+        if (silent == SILENT_MILLISECONDS || waited == LONGEST_MILLISECONDS) {
+            __atomic_add_fetch(&gate->failed, 1, __ATOMIC_RELAXED);
+            return;
+        }
         sleep_for(1000000);
+    }
 }
 
 /* Returns where to jump with the saved registers, or 0 to return to the caller. */

@@ -15,16 +15,12 @@ from support import ROOT, missing, run, tool
 # Debian's name, the compiler's and qemu's
 CPUS = {"aarch64": ("arm64", "aarch64"), "ppc64le": ("ppc64el", "powerpc64le")}
 HOOKS = ["tests/patch/test_hooks.py"]
-# A thread that loads a library without the GIL waits two seconds for its probes: too short here.
-TRACING = [
-    "tests/trace/test_inside.py",
-    "--deselect=tests/trace/test_inside.py::test_a_library_loaded_in_the_block[False]",
-]
+TRACING = ["tests/trace/test_inside.py"]
 
 
 @pytest.mark.parametrize(
     ("cpu", "page_size", "tests"),
-    [("aarch64", 4096, HOOKS + TRACING), ("aarch64", 65536, HOOKS), ("ppc64le", 4096, HOOKS)],
+    [("aarch64", 4096, HOOKS + TRACING), ("aarch64", 65536, HOOKS + TRACING), ("ppc64le", 4096, HOOKS)],
     ids=["aarch64-4096", "aarch64-65536", "ppc64le-4096"],
 )
 def test_under_qemu(cpu, page_size, tests, tmp_path):
@@ -43,6 +39,8 @@ def test_under_qemu(cpu, page_size, tests, tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "site")
     run("cmake", "--install", tmp_path / "build", "--prefix", tmp_path / "site")
     emulator = [tool(f"qemu-{cpu}"), "-p", str(page_size), "-L", home / "root"]
+    if page_size > 4096:  # else qemu 7.2 fails a plain mmap whenever it finds no aligned gap
+        emulator += ["-R", "64G"]
     pytest_options = [
         "-q",
         "-p",
@@ -66,7 +64,7 @@ def test_under_qemu(cpu, page_size, tests, tmp_path):
         cwd=ROOT,
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=400,
     )
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-3000:]
     assert "skipped" not in done.stdout

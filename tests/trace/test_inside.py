@@ -1,9 +1,11 @@
 """Tracing a block of this process. It also runs on AArch64, under emulation."""
 
 import ctypes
+import gc
 import json
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -65,3 +67,23 @@ def test_the_tracer_does_not_count_itself():
     with elfprobe.trace("getppid", "tgkill", library="libc.so.6") as recording:
         os.getppid()
     assert [row.calls for row in recording.functions()] == [1, 0]
+
+
+def test_blocks_leave_no_descriptor_or_recording_behind():
+    def in_use():
+        with elfprobe.trace("getppid", library="libc.so.6", timeline=False) as recording:
+            os.getppid()
+        assert recording.functions()[0].calls == 1
+        maps = Path("/proc/self/maps").read_text()
+        return len(os.listdir("/proc/self/fd")), maps.count("memfd:elfprobe")
+
+    gc.collect()
+    assert in_use() == in_use() == in_use()
+
+
+def test_a_load_that_cannot_be_served_in_time_is_said(trace_case):
+    library = trace_case("libloading.so")
+    load = ctypes.PyDLL(library).loads_in_a_thread  # it keeps the GIL
+    with elfprobe.trace("at_load", library="libplug_late.so") as recording:
+        assert load(bytes(trace_case("libplug_late.so"))) == 1
+    assert "kept the GIL" in recording.skipped()[0].reason

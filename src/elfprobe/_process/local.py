@@ -13,11 +13,12 @@ from elfprobe import _native
 from elfprobe._elf.notes import find_notes
 from elfprobe._errors import HookError
 from elfprobe._isa.select import isa_of
+from elfprobe._process import libc
 from elfprobe._process.base import AT_HWCAP2, Process
 from elfprobe._process.maps import Mapping, mapping_at
 from elfprobe._process.plan import Plan, Write
 
-_MAP_FIXED_NOREPLACE, _PROT_BTI = 0x100000, 0x10
+_PROT_BTI = 0x10
 _AT_HWCAP, _HWCAP2_BTI = 16, 1 << 17
 _NT_GNU_PROPERTY, _AARCH64_FEATURES = 5, b"\0\0\0\xc0\x04\0\0\0"
 _DONE, _CHANGED, _PROTECTED = range(3)
@@ -68,13 +69,7 @@ class LocalProcess(Process):
         # PyDLL keeps the GIL, so that no other Python thread runs while the others are parked.
         self.library = ctypes.PyDLL(_native.path_of("hook"))
         self.own_work = _OwnWork(self.library)
-        self._libc = ctypes.CDLL(None)
-        word = ctypes.c_uint64
-        self._libc.mmap.restype = self._libc.getauxval.restype = word
-        self._libc.mmap.argtypes = (word, word, ctypes.c_int, ctypes.c_int, ctypes.c_int, word)
-        self._libc.munmap.argtypes = (word, word)
-        self._libc.mprotect.argtypes = (word, word, ctypes.c_int)
-        pointer = ctypes.c_void_p
+        word, pointer = ctypes.c_uint64, ctypes.c_void_p
         self.library.commit.argtypes = (pointer, word, pointer, word, ctypes.c_bool, word, pointer)
 
     def read(self, address: int, size: int) -> bytes:
@@ -105,10 +100,10 @@ class LocalProcess(Process):
         return result
 
     def resolve_ifunc(self, resolver: int) -> int:
-        return self.call(resolver, self._libc.getauxval(_AT_HWCAP), 0)
+        return self.call(resolver, libc.getauxval(_AT_HWCAP), 0)
 
     def auxiliary(self, key: int) -> int:
-        value: int = self._libc.getauxval(key)
+        value: int = libc.getauxval(key)
         return value
 
     def biases_in_load_order(self) -> list[int]:
@@ -120,14 +115,14 @@ class LocalProcess(Process):
         return mapping is not None and "x" in mapping.permissions
 
     def map_code_at(self, address: int, size: int) -> bool:
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED_NOREPLACE
-        mapped: int = self._libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_EXEC, flags, -1, 0)
-        if mapped not in (address, 2**64 - 1):  # an old kernel took the address for a hint
-            self._libc.munmap(mapped, size)
+        flags = libc.ANONYMOUS | libc.MAP_FIXED_NOREPLACE
+        mapped: int = libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_EXEC, flags, -1, 0)
+        if mapped not in (address, libc.MAP_FAILED):  # an old kernel took the address for a hint
+            libc.munmap(mapped, size)
         return mapped == address
 
     def make_writable(self, address: int, size: int) -> None:
-        if self._libc.mprotect(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
+        if libc.mprotect(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
             raise HookError("memory for its slots cannot be made writable")
 
     def fill(self, address: int, code: bytes) -> None:
@@ -160,7 +155,7 @@ class LocalProcess(Process):
 
     def _is_guarded(self, address: int) -> bool:
         """Whether the loader asked for BTI on that code. The maps do not show it."""
-        if self.isa.name != "aarch64" or not self._libc.getauxval(AT_HWCAP2) & _HWCAP2_BTI:
+        if self.isa.name != "aarch64" or not libc.getauxval(AT_HWCAP2) & _HWCAP2_BTI:
             return False
         module = self.module_at(address)
         notes = find_notes(module.binary.file, "GNU", _NT_GNU_PROPERTY) if module else ()

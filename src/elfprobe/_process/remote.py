@@ -15,13 +15,12 @@ from elfprobe._errors import HookError
 from elfprobe._isa.select import isa_of
 from elfprobe._process import ptrace
 from elfprobe._process.base import Process
+from elfprobe._process.libc import ANONYMOUS, MAP_FIXED_NOREPLACE
 from elfprobe._process.maps import Mapping, read_maps
 from elfprobe._process.plan import Plan
 
 SYS_CLOSE, SYS_MMAP, SYS_MPROTECT, SYS_MUNMAP, SYS_MADVISE, SYS_GETPID = 3, 9, 10, 11, 28, 39
 SYS_OPEN, SYS_MEMFD_CREATE = 2, 319
-MAP_FIXED, _MAP_FIXED_NOREPLACE = 0x10, 0x100000
-ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 
 _NO_SYSCALL = 2**64 - 1
 _DIRECTION_FLAG = 0x400
@@ -245,7 +244,7 @@ class RemoteProcess(Process):
         return self.call(resolver)
 
     def map_code_at(self, address: int, size: int) -> bool:
-        protection, flags = mmap.PROT_READ | mmap.PROT_EXEC, ANONYMOUS | _MAP_FIXED_NOREPLACE
+        protection, flags = mmap.PROT_READ | mmap.PROT_EXEC, ANONYMOUS | MAP_FIXED_NOREPLACE
         try:
             mapped = self.syscall(SYS_MMAP, address, size, protection, flags, -1, 0)
         except (FileExistsError, PermissionError):

@@ -25,6 +25,7 @@ from elfprobe._isa.select import has_shadow_stack, isa_of
 from elfprobe._isa.x86_64 import X86_64
 from elfprobe._process import ptrace, remote
 from elfprobe._process.base import AT_HWCAP2, Process
+from elfprobe._process.libc import ANONYMOUS, MADV_DONTDUMP, MAP_FIXED
 from elfprobe._process.modules import Binary, Module
 from elfprobe._process.remote import RemoteProcess
 from elfprobe._trace import launches
@@ -36,7 +37,7 @@ NOTIFY_MAGIC = 0x656C6670726F6265
 _AT_IGNORE, _AT_SECURE, _HWCAP2_FSGSBASE = 1, 23, 2
 _FROM_TCB, _FROM_REGISTER, _FROM_KERNEL = range(3)
 _CONFIG = struct.Struct("4Q")  # shared, pointer_source, can_notify, generation; then the namers
-_MADV_DONTDUMP, _MFD_CLOEXEC, _RTLD_NOW, _RTLD_DLOPEN = 16, 1, 2, 0x80000000
+_MFD_CLOEXEC, _RTLD_NOW, _RTLD_DLOPEN = 1, 2, 0x80000000
 _FRAME_OBJECT_SIZE = 4096
 
 
@@ -163,9 +164,7 @@ class RemoteProbes(Probes):
             if name.startswith(("libasan.", "libclang_rt.asan"))
         ]
         setting = b"LD_PRELOAD=" + b":".join([*earlier[-1:], *sanitizers, _loadable_path()]) + b"\0"
-        text = process.syscall(
-            remote.SYS_MMAP, 0, len(setting), mmap.PROT_READ, remote.ANONYMOUS, -1, 0
-        )
+        text = process.syscall(remote.SYS_MMAP, 0, len(setting), mmap.PROT_READ, ANONYMOUS, -1, 0)
         process.fill(text, setting)
         # Two entries keep the stack aligned. Later they become the list's end and an ignored
         # auxiliary entry, so that the vectors stay where the loader found them.
@@ -221,9 +220,7 @@ class RemoteProbes(Probes):
         size = file.loads[-1].p_vaddr + file.loads[-1].p_memsz + _FRAME_OBJECT_SIZE
         alignment = max(load.p_align for load in file.loads)
         writable = mmap.PROT_READ | mmap.PROT_WRITE
-        start = process.syscall(
-            remote.SYS_MMAP, 0, size + alignment, writable, remote.ANONYMOUS, -1, 0
-        )
+        start = process.syscall(remote.SYS_MMAP, 0, size + alignment, writable, ANONYMOUS, -1, 0)
         self._agent_base = base = align_up(start, alignment)
         for load in file.loads:
             process.fill(base + load.p_vaddr, file.span.peek(load.p_offset, load.p_filesz))
@@ -269,7 +266,7 @@ class RemoteProbes(Probes):
             descriptor = process.syscall(remote.SYS_OPEN, path, os.O_RDWR | os.O_CLOEXEC)
         config = self._agent_base + _offset_of("agent_config")
         earlier = process.word(config)  # an earlier recording's place is reused
-        flags = mmap.MAP_SHARED | remote.MAP_FIXED * bool(earlier)
+        flags = mmap.MAP_SHARED | MAP_FIXED * bool(earlier)
         try:
             shared = process.syscall(
                 remote.SYS_MMAP,
@@ -282,7 +279,7 @@ class RemoteProbes(Probes):
             )
         finally:
             process.syscall(remote.SYS_CLOSE, descriptor)
-        process.syscall(remote.SYS_MADVISE, shared, recorder.size, _MADV_DONTDUMP)
+        process.syscall(remote.SYS_MADVISE, shared, recorder.size, MADV_DONTDUMP)
         generation = time.monotonic_ns() // 1000 % 2**31 + 1
         process.fill(config, _CONFIG.pack(shared, pointer_source, True, generation))
         self.agent_entry = self._agent_base + _offset_of("agent_enter")

@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -23,6 +24,8 @@ from elfprobe._trace.selection import Options
 
 _POLL_SECONDS = 0.005
 _POLLS_A_CHECK = 20
+_PULSE_SECONDS = 0.1
+_TOO_LATE = "another thread kept the GIL as it was loaded, so its first calls may be missing"
 
 
 class LocalProbes(Probes):
@@ -38,7 +41,10 @@ class LocalProbes(Probes):
 
     def watch_stub(self, address: int, event: str, module: Module, following: int) -> bytes:
         def serve() -> None:
-            self.quietly(lambda: self.on_watch(event, module))
+            if probes := reference():
+                probes.quietly(lambda: probes.on_watch(event, module))
+
+        reference = weakref.ref(self)  # the callback is kept for ever
 
         callback = ctypes.CFUNCTYPE(None)(serve)
         gate = Gate(WATCH, following, address_of(callback))
@@ -56,6 +62,12 @@ class LocalProbes(Probes):
         _ = self.process.library.biases_in_load_order
         list(self.process.isa.branches(bytes(4), 0))
         demangle.__wrapped__("_Z1fv")
+
+    def end_watches(self) -> None:
+        """Nobody is left to wait for."""
+        self.is_over = True
+        for gate, _ in self.watches:
+            gate.value = 2**64 - 1
 
     def start(self) -> None:
         self.prepare(are_relocated=True)
@@ -78,34 +90,58 @@ class Inside:
     """The agent has one configuration, so a process has one such trace at a time."""
 
     _running = threading.Lock()
+    _current: LocalProbes | None = None
 
     def __init__(self, options: Options) -> None:
         if this_process().isa.name not in ("x86_64", "aarch64"):
             raise UnsupportedError(f"tracing is not supported on {this_process().isa.name}")
         if options.kernels:
             raise UnsupportedError("GPU launches can be traced only with command= or pid=")
-        if not self._running.acquire(blocking=False):
-            raise HookError("this process is tracing itself already")
         self._pid = os.getpid()
         self._is_ready, self._is_done = threading.Event(), threading.Event()
+        self._recorder = Recorder(options)
+        self._probes = LocalProbes(self._recorder)
+        self._helpers: list[threading.Thread] = []
+        if not self._running.acquire(blocking=False):
+            raise HookError("this process is tracing itself already")
         try:
-            self._recorder = Recorder(options)
             self._recorder.open(on_drainer=agent().ignore_this_thread)
-            stubs().kept.append(self._recorder)  # its memory must stay mapped
-            ctypes.c_void_p.in_dll(agent(), "agent_config").value = self._recorder.shared.value
-            self._probes = LocalProbes(self._recorder)
-            self._helper = threading.Thread(target=self._help, daemon=True)
-            self._helper.start()
-            self._is_ready.wait()
-            self._probes.quietly(self._probes.start)
         except BaseException:
             self._running.release()
             raise
+        try:
+            self._start()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _start(self) -> None:
+        Inside._current = self._probes
+        ctypes.c_void_p.in_dll(agent(), "agent_config").value = self._recorder.shared.value
+        for work in (self._pulse, self._help):
+            helper = threading.Thread(target=self._unrecorded, args=(work,), daemon=True)
+            helper.start()
+            self._helpers.append(helper)
+        self._is_ready.wait()
+        self._probes.quietly(self._probes.start)
+
+    @staticmethod
+    def _unrecorded(work: Callable[[], None]) -> None:
+        agent().ignore_this_thread(True)
+        try:
+            work()
+        finally:
+            agent().ignore_this_thread(False)
+
+    def _pulse(self) -> None:
+        """Show the threads that wait for `_help` that it is only slow, not shut out of the GIL."""
+        while not self._is_done.wait(_PULSE_SECONDS):
+            for gate, _ in list(self._probes.watches):
+                gate.times += 1
 
     def _help(self) -> None:
         """Serve threads that load a library without the GIL, and look after threads and probes."""
         polls = 0
-        agent().ignore_this_thread(True)
         try:
             self._probes.quietly(self._probes.warm_up)
         finally:
@@ -119,7 +155,12 @@ class Inside:
             polls += 1
             if polls % _POLLS_A_CHECK == 0 and self._probes.is_cheap_to_check:
                 self._probes.quietly(self._probes.check)
-        agent().ignore_this_thread(False)
+
+    @classmethod
+    def _after_fork(cls) -> None:
+        """A child keeps the probes, but has no helpers, and must not number new functions."""
+        if cls._current:
+            cls._current.end_watches()
 
     def stop(self) -> Trace:
         trace = Trace(command=list(sys.orig_argv), pid=self._pid)
@@ -132,12 +173,18 @@ class Inside:
                 self._probes.process.apply(self._probes.removal())
         finally:
             self._is_done.set()
-            self._helper.join()
-            for gate, _ in self._probes.watches:
-                gate.value = 2**64 - 1  # nobody is left to wait for
+            for helper in self._helpers:
+                helper.join()
+            self._probes.end_watches()
+            if any(gate.failed for gate, _ in self._probes.watches):
+                self._recorder.skip("*", "a library loaded in the block", _TOO_LATE)
             self._recorder.thread_names |= {
                 each.native_id or 0: each.name for each in threading.enumerate()
             }
             self._recorder.finish(trace)
+            Inside._current = None
             self._running.release()
         return trace
+
+
+os.register_at_fork(after_in_child=Inside._after_fork)

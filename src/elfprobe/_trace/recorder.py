@@ -14,8 +14,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from elfprobe import _native
-from elfprobe._bytes import decode_name
+from elfprobe._bytes import align_up, decode_name
 from elfprobe._errors import UnsupportedError
+from elfprobe._process import libc
 from elfprobe._process.modules import Binary
 from elfprobe._trace.results import FunctionRow, KernelRow, Skipped, Timeline, Trace
 from elfprobe._trace.selection import Options, Selection
@@ -26,9 +27,12 @@ _MOST_NODES, _NODE = 1 << 17, struct.Struct("IIQ")
 _EVENT_SIZE, _EVENTS_A_DRAIN = 16, 1 << 16
 _UNNAMED_KERNELS = ("[unnamed kernel]", "[graph launch]")
 _CALIBRATION_NS = 2_000_000
-_MADV_DONTDUMP, _MADV_REMOVE = 16, 9
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
 _NAMES_IN_A_NOTE = 5
+
+# A thread may still be inside an agent, so a finished recording stays mapped, but empty, until the
+# next one takes its place.
+_finished_places: list[int] = []
 
 
 class _Settings(ctypes.Structure):
@@ -61,7 +65,7 @@ class Recorder:
         self.thread_names: dict[int, str] = {}
         self.binaries: dict[str, Binary] = {}  # that may hold the kernels that are launched
         self._agent = agent()
-        self.size: int = self._agent.shared_size()
+        self.size = align_up(self._agent.shared_size(), mmap.PAGESIZE)
         self.descriptor = -1
         self._ids: dict[tuple[str, str], int] = {}
         self._methods: dict[int, str] = {}
@@ -77,19 +81,18 @@ class Recorder:
         self, descriptor: int | None = None, on_drainer: Callable[[bool], object] = bool
     ) -> None:
         """Record into a new memory file, or one that the traced process made."""
-        self.descriptor = os.memfd_create("elfprobe") if descriptor is None else descriptor
+        descriptor = os.memfd_create("elfprobe") if descriptor is None else descriptor
         try:
-            os.ftruncate(self.descriptor, self.size)
-            self._memory = mmap.mmap(self.descriptor, self.size)
+            address = self._map(descriptor)
         except OSError as error:
+            os.close(descriptor)
             limit = "-f" if error.errno == errno.EFBIG else "-v"
             raise UnsupportedError(
                 f"cannot reserve {-(-self.size >> 30)} GiB of mostly untouched memory to record "
                 f"into: {error.strerror}; raise `ulimit {limit}`"
             ) from None
-        self._memory.madvise(_MADV_DONTDUMP)
-        self._settings = _Settings.from_buffer(self._memory)
-        self.shared = ctypes.c_void_p(ctypes.addressof(self._settings))
+        self.descriptor, self.shared = descriptor, ctypes.c_void_p(address)
+        self._settings = _Settings.from_address(address)
         self._start = self._now()
         options = self.options
         if options.min_time_ns:
@@ -104,6 +107,18 @@ class Recorder:
                 target=self._drain, args=(spool, on_drainer), daemon=True
             )
             self._drainer.start()
+
+    def _map(self, descriptor: int) -> int:
+        os.ftruncate(descriptor, self.size)
+        place = _finished_places.pop() if _finished_places else 0
+        flags = mmap.MAP_SHARED | libc.MAP_FIXED * bool(place)
+        address: int = libc.mmap(
+            place, self.size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0
+        )
+        if address == libc.MAP_FAILED:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        libc.madvise(address, self.size, libc.MADV_DONTDUMP)
+        return address
 
     def _now(self) -> tuple[int, int]:
         """Ticks and nanoseconds at one moment: of a few tries, the least disturbed."""
@@ -218,9 +233,10 @@ class Recorder:
             trace.timeline = Timeline(
                 self._spool_path, self._start[0], tick, names, self.thread_names
             )
-        # A thread may still be inside an agent, so the memory stays mapped, but empty.
-        self._memory.madvise(_MADV_REMOVE)
+        libc.madvise(self.shared.value, self.size, libc.MADV_REMOVE)
+        _finished_places.append(self.shared.value or 0)
         os.close(self.descriptor)
+        self.descriptor = -1
 
     def _sums(self, first: int, count: int, lost: object) -> Iterator[tuple[int, ...]]:
         sums = (ctypes.c_uint64 * (3 * count))()
