@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import elfprobe
-from support import CUDA, ELFPROBE, FIXTURES, WHEEL, cli, corpus, writers
+from support import CUDA, ELFPROBE, FIXTURES, WHEEL, cli, corpus, run, writers
 from support.exercise import exercise
 from support.screen import on_terminal
 
@@ -55,13 +55,13 @@ def test_what_the_fuzzers_found(path):
     exercise(zstandard.decompress(path.read_bytes()))
 
 
+def limit():
+    resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+
 def refusal(path, *options):
     """What inspect says, given 1 GiB of memory and 10 s of CPU time."""
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-
     return cli("inspect", path, *options, status=2, preexec_fn=limit).stderr
 
 
@@ -202,3 +202,42 @@ def test_closed_standard_output():
 
 def test_checking_an_empty_folder_warns(tmp_path):
     assert "no native file" in cli("check", tmp_path, "--arch=90").stderr
+
+
+def doubling_name(times):
+    """Each parameter is a pair of the one before."""
+    digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+    earlier = (f"S{digits[n // 36]}{digits[n % 36]}_" for n in range(times))
+    return "_Z1f1aIiE" + "".join(f"S_I{each}{each}E" for each in earlier)
+
+
+def test_names_that_expand_without_end_stay_mangled(tmp_path):
+    many_references = "_Z1f1a" + "S_" * 40
+    names = [doubling_name(1), many_references, *map(doubling_name, range(15, 500))]
+    (tmp_path / "a.s").write_text("".join(f".globl {name}\n{name}:\n" for name in names))
+    run("as", tmp_path / "a.s", "-o", tmp_path / "a.o")
+    shown = cli("inspect", "-s", tmp_path / "a.o", preexec_fn=limit).stdout
+    assert "f(a<int>, a<a<int>, a<int>>)" in shown
+    assert f"f({', '.join('a' * 41)})" in shown
+    assert all(name in shown for name in names[2:])
+
+
+CHAINS = {
+    # Each header's first entry leads to the next header's, and the last is damaged.
+    "fatbin": lambda left: struct.pack("<IHHQHHIQ48x", 0xBA55ED50, 1, 16, left, 2, 0, 64, 16),
+    # Each frame's first block leads to the next frame's.
+    "zstd": lambda left: b"\x28\xb5\x2f\xfd\x00\x58" + (6 << 3).to_bytes(3, "little"),
+}
+
+
+@pytest.mark.parametrize("kind", CHAINS)
+def test_magic_numbers_that_all_lead_to_the_end(tmp_path, kind):
+    step, count = len(CHAINS[kind](0)), 100_000
+    data = b"".join(CHAINS[kind](step * left - 16) for left in range(count, 1, -1))
+    (tmp_path / "a.o").write_bytes(writers.elf([(".rodata", 1, data + bytes(step), 0, 0)]))
+    assert "ELFPROBE_MAX_SCAN_SECONDS" in refusal(tmp_path / "a.o")
+
+
+def test_a_section_of_nothing_but_damaged_containers(tmp_path):
+    (tmp_path / "a.o").write_bytes(writers.elf([(".hip_fatbin", 1, b"CCOB" * 1_000_000)]))
+    assert "unknown CCOB version" in refusal(tmp_path / "a.o")

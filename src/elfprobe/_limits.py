@@ -34,6 +34,9 @@ DEPTH = Limit("ELFPROBE_MAX_DEPTH", 16, "the nesting depth")
 UNPACKED = Limit("ELFPROBE_MAX_UNPACKED", 16 << 30, "the unpacked size in bytes")
 ENTRIES = Limit("ELFPROBE_MAX_ENTRIES", 50_000_000, "the number of entries in a table")
 EXPANSION = Limit("ELFPROBE_MAX_EXPANSION", 100, "the ratio of unpacked to stored bytes")
+SCAN_SECONDS = Limit(
+    "ELFPROBE_MAX_SCAN_SECONDS", 5, "the CPU time in seconds spent on stray magic numbers"
+)
 
 # Small files compress very well, and cost little: this much unpacking is free.
 _FREE_BYTES = 512 << 20

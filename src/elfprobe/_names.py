@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
 
 ELLIPSIS = "…"
-_LONGEST_DEMANGLED = 1 << 13  # the demangler recurses, and a longer name could overflow the stack
 _RUST_PUNCTUATION = dict(
     zip(("SP", "BP", "RF", "LT", "GT", "LP", "RP", "C"), "@*&<>(),", strict=True)
 )
@@ -20,20 +19,25 @@ _NOT_IN_MANGLED_NAMES = (
 )
 
 
+@cache
+def _demangler() -> Callable[[str], str | None]:
+    from elfprobe._demangler import Demangler
+
+    try:
+        return Demangler()
+    except ImportError:  # hooking C functions must work without pycxxfilt
+        return lambda _: None
+
+
 @lru_cache(maxsize=1 << 15)
 def demangle(name: str) -> str:
     """The source-level form of a C++ or Rust name; any other name unchanged."""
     # pycxxfilt also reads bare type codes, and would turn a function `f` into `float`.
-    if not name.startswith(("_Z", "_R")) or not name.isascii() or len(name) > _LONGEST_DEMANGLED:
-        return name
-    try:
-        import pycxxfilt
-    except ImportError:  # hooking C functions must work without it
+    if not name.startswith(("_Z", "_R")):
         return name
     mangled, at, label = name.partition("@")  # a version, or `plt`
-    try:
-        readable = pycxxfilt.demangle(mangled) or mangled
-    except ValueError:
+    readable = _demangler()(mangled)
+    if readable is None:
         return name
     return (_as_rust(readable) if "17h" in mangled else readable) + at + label
 

@@ -20,7 +20,11 @@ TRACING = ["tests/trace/test_inside.py"]
 
 @pytest.mark.parametrize(
     ("cpu", "page_size", "tests"),
-    [("aarch64", 4096, HOOKS + TRACING), ("aarch64", 65536, HOOKS + TRACING), ("ppc64le", 4096, HOOKS)],
+    [
+        ("aarch64", 4096, HOOKS + TRACING),
+        ("aarch64", 65536, HOOKS + TRACING),
+        ("ppc64le", 4096, HOOKS),
+    ],
     ids=["aarch64-4096", "aarch64-65536", "ppc64le-4096"],
 )
 def test_under_qemu(cpu, page_size, tests, tmp_path):

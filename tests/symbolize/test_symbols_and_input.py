@@ -71,6 +71,8 @@ def test_what_people_paste(elf_case, name):
         hex(at),
         f"{at:X}",
         f"{at:#X}",
+        f'"{at:#x}",',
+        f"'{at:#x}'",
         "work::spin+4",
         "work::spin(long)+0x4",
         "_ZN4work4spinEl+0x4",

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 # A member with no native code. It counts towards sizes, but is not an image.
 OTHER = "other"
 
+# Each search for the next container may read all that is left.
+_MOST_RECOVERIES = 20
+
 
 class Entry(NamedTuple):
     """Plain data, so that listing a container does not keep its bytes in memory."""
@@ -49,7 +52,7 @@ def back_to_back(
     section: Span, kind: str, measure: Callable[[Span], tuple[int, int]], magics: tuple[bytes, ...]
 ) -> Iterator[Entry]:
     """The containers of a section. Step by size: a magic number can occur in compressed data."""
-    offset = section.skip_zeros(0)
+    offset, recoveries = section.skip_zeros(0), 0
     while offset < section.size:
         rest = section.part(offset, None, "a container")
         error = None
@@ -58,7 +61,8 @@ def back_to_back(
         except FormatError as damage:
             error = damage.reason, damage.offset
             stored_size = rest.size
-            for magic in magics:
+            recoveries += 1
+            for magic in magics if recoveries <= _MOST_RECOVERIES else ():
                 if (following := rest.find(magic, 1, stored_size)) > 0:
                     stored_size = following
             size = stored_size

@@ -29,8 +29,7 @@ _KPACK_WRAPPER_MAGIC = b"HIPK"
 
 def entries(file: ElfFile) -> Iterator[Entry]:
     # Announced containers come first, so that what the scan finds never renumbers them.
-    found = chain.from_iterable(map(scan, _data(file)))
-    yield from numbered(chain(_announced(file), found))
+    yield from numbered(chain(_announced(file), scan(_data(file))))
     if _refers_to_kpack(file):
         yield Entry(
             "kpack", "external", None, 0, description="device code in separate .kpack files"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
 
 from elfprobe._bytes import Span
 from elfprobe._containers import fatbin, identify
@@ -10,6 +12,7 @@ from elfprobe._containers.entry import Entry
 from elfprobe._elf import constants as c
 from elfprobe._elf.file import ElfFile, ElfHeader
 from elfprobe._errors import FormatError
+from elfprobe._limits import SCAN_SECONDS
 from elfprobe._locator import offset_step
 
 # Small enough to stay in the CPU's cache for all the searches.
@@ -17,26 +20,37 @@ _WINDOW = 1 << 20
 _ZSTD_BLOCK = 1 << 17
 
 
-def scan(data: Span) -> Iterator[Entry]:
-    done = 0  # nothing is looked for inside an image that was found
-    for window in range(0, data.size, _WINDOW):
-        start, end = max(window, done), window + _WINDOW
-        hits = [
-            (offset, magic)
-            for magic in _VALIDATORS
-            for offset in data.find_all(magic, start, end + len(magic) - 1)
-        ]
-        for offset, magic in sorted(hits):
-            if offset < done:
-                continue
-            try:
-                entry = _VALIDATORS[magic](data.part(offset, None, "an image"))
-            except FormatError:
-                continue
-            if entry:
-                done = offset + (entry.stored_size or 0)
-                yield entry
-        data.evict(window, _WINDOW)
+def scan(ranges: Iterable[Span]) -> Iterator[Entry]:
+    wasted = 0.0  # false hits can be made to lead through one another, which takes quadratic time
+    for data in ranges:
+        done = 0  # nothing is looked for inside an image that was found
+        for window in range(0, data.size, _WINDOW):
+            for offset, magic in _hits(data, max(window, done), window + _WINDOW):
+                if offset < done:
+                    continue
+                started = time.thread_time()
+                if entry := _image_at(data, offset, magic):
+                    done = offset + (entry.stored_size or 0)
+                    yield entry
+                else:
+                    wasted += time.thread_time() - started
+                    SCAN_SECONDS.enforce(math.ceil(wasted), data.locator, data.offset + offset)
+            data.evict(window, _WINDOW)
+
+
+def _hits(data: Span, start: int, end: int) -> list[tuple[int, bytes]]:
+    return sorted(
+        (offset, magic)
+        for magic in _VALIDATORS
+        for offset in data.find_all(magic, start, end + len(magic) - 1)
+    )
+
+
+def _image_at(data: Span, offset: int, magic: bytes) -> Entry | None:
+    try:
+        return _VALIDATORS[magic](data.part(offset, None, "an image"))
+    except FormatError:
+        return None
 
 
 def _fatbin(rest: Span) -> Entry | None:

@@ -274,6 +274,6 @@ class Symbolizer:
 
 def _query(given: int | str) -> Query | None:
     if isinstance(given, str):
-        return queries.parse(given.strip())
+        return queries.parse(given.strip().rstrip(",;").strip("\"'"))
     number = index(given)
     return Query(number) if number in _ADDRESSES else None

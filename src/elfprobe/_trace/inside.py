@@ -55,7 +55,14 @@ class LocalProbes(Probes):
     def warm_up(self) -> None:
         """A watch is served while another thread holds the loader's lock, so nothing may need it
         then: no import, no dlsym, and no first use of an extension's thread-local data."""
-        for name in ("isal.isal_zlib", "lzma", "zstandard", "elfprobe._elf.strings"):
+        for name in (
+            "isal.isal_zlib",
+            "lzma",
+            "zstandard",
+            "socket",
+            "subprocess",
+            "elfprobe._elf.strings",
+        ):
             with suppress(ImportError):
                 __import__(name)
         _ = _native.load("branches").find_branches, _native.load("strings").gather_names
