@@ -6,25 +6,22 @@
  */
 #pragma once
 #include "../common/system.h"
+#include "layout.h"
 
 #define INTERNAL __attribute__((visibility("hidden")))
 #define COMPILER_BARRIER() __asm__ volatile("" ::: "memory")
 
 enum {
     MOST_FUNCTIONS = 3 << 15,
-    MOST_KERNELS = 1 << 15, /* their ids follow the functions' */
-    MOST_IDS = MOST_FUNCTIONS + MOST_KERNELS,
-    MOST_THREADS = 1024,    /* alive at once; further ones are counted, but not timed */
-    DEEPEST = 1 << 14,
-    RING_SIZE = 1 << 18,
+    MOST_KERNELS = MOST_IDS - MOST_FUNCTIONS, /* their ids follow the functions' */
+    MOST_THREADS = 1024, /* alive at once; further ones are counted, but not timed */
     MOST_NODES = 1 << 17,
     NAMES_SIZE = 1 << 24,
-    RETURN_STUBS = 1 << 16, /* and see entry_ARCH.S */
     STUB_SIZE = 16,
 };
 
 /* A probe's number is a function id, then what to record of it, then its role in GPU launches. */
-enum { MODE_SHIFT = 17, ROLE_SHIFT = 19 };
+enum { ROLE_SHIFT = MODE_SHIFT + 2 };
 enum mode { UNRECORDED, COUNTED, TIMED };
 enum role {
     NO_ROLE, CUDA_LAUNCH, CUDA_LAUNCH_EX, HIP_LAUNCH, HIP_LAUNCH_EX, HIP_MODULE_LAUNCH,
@@ -114,7 +111,7 @@ static inline void increment(uint64_t *counter)
 #endif
 }
 
-static inline uint64_t hash(uint64_t value) { return value * 0x9e3779b97f4a7c15 >> 32; }
+static inline uint64_t hash(uint64_t value) { return value * HASH_FACTOR >> 32; }
 
 INTERNAL void close_frame(struct shared *shared, struct block *block, uint64_t now);
 INTERNAL void put_event(struct block *block, uint64_t time, int32_t id);

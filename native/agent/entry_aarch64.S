@@ -1,5 +1,7 @@
 /* Every scratch register but x16 and x17 is preserved: callers of local functions may keep values
  * in them. */
+#include "layout.h"
+
     .set FRAME, 176
 
     .macro registers pair, single
@@ -79,7 +81,7 @@ notify_tracer:
     .hidden return_stubs
 return_stubs:
     .set index, 0
-    .rept 65536
+    .rept RETURN_STUBS
     blr x17
     b agent_return
     nop

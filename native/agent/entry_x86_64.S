@@ -1,9 +1,12 @@
 /* Every scratch register is preserved: callers of local functions may keep values in them. */
+#include "layout.h"
+#define SET_OFFSET(type, field, offset) .set type##_##field, offset;
+
     .intel_syntax noprefix
+    OFFSETS(SET_OFFSET)
     .set SAVED, 72
-    .set MODE_SHIFT, 17         /* as in agent.h */
-    .set COUNTED, 1
-    .set TIMED, 2
+    .set COUNTED, 1 << MODE_SHIFT
+    .set TIMED, 2 << MODE_SHIFT
     .set NOTIFY_MAGIC, 0x656c6670726f6265
 
     /* The first three arguments end up in order at the stack pointer. */
@@ -20,49 +23,130 @@
     .endr
     .endm
 
+    /* The common cases of on_entry and on_return are written out here, in five registers: in C
+     * they took a third more instructions. Each does the whole job, or declines with no change. */
+    .macro borrow               /* signals spare the 128 bytes below the stack pointer */
+    mov [rsp - 8], rax
+    mov [rsp - 16], rcx
+    mov [rsp - 24], rdx
+    mov [rsp - 32], rsi
+    mov [rsp - 40], rdi
+    .endm
+    .macro give_back
+    mov rax, [rsp - 8]
+    mov rcx, [rsp - 16]
+    mov rdx, [rsp - 24]
+    mov rsi, [rsp - 32]
+    mov rdi, [rsp - 40]
+    .endm
+
+    /* Puts the settings in rsi, and in rcx the thread's block, if it is in its first slot. */
+    .macro find_block declined
+    mov rsi, [rip + config]
+    cmp qword ptr [rsi + settings_is_enabled], 0
+    je \declined
+    cmp qword ptr [rip + config + config_pointer_source], 0
+    jne \declined
+    mov rax, fs:0
+    or rax, 1
+    movabs rdx, HASH_FACTOR
+    imul rdx, rax
+    shr rdx, 32 - 5
+    and edx, (SLOTS - 1) << 5
+    lea rcx, [rip + slots]
+    add rdx, rcx
+    cmp [rdx + slot_pointer], rax
+    jne \declined
+    mov rcx, [rdx + slot_block]
+    test rcx, rcx
+    jz \declined
+    mov eax, [rcx + block_thread]
+    cmp [rdx + slot_id], rax    /* and with it, that `ignoring` is 0 */
+    jne \declined
+    mov rdx, [rdx + slot_id_at]
+    cmp [rdx], eax
+    jne \declined
+    .endm
+
+    .macro read_clock
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+    .endm
+
     .text
 /* A probe jumps here, having pushed the function's body and then its own number. */
+    .p2align 6
     .globl agent_enter
     .type agent_enter, @function
 agent_enter:
     .cfi_startproc
     .cfi_def_cfa_offset 24
-    push rdi
-    .cfi_adjust_cfa_offset 8
-    mov edi, [rsp + 8]
-    shr edi, MODE_SHIFT
-    cmp edi, TIMED
-    lea rdi, [rsp + 8]
-    jne .Lnot_timed
-    call open_quickly
-.Lanswered:
-    pop rdi
-    .cfi_adjust_cfa_offset -8
-    cmp qword ptr [rsp], 0
-    js .Lslowly
-.Lgo_on:
-    jnz .Lthrough_stub
-    .cfi_remember_state
-    lea rsp, [rsp + 16]
-    .cfi_def_cfa_offset 8
-    jmp [rsp - 8]               /* signals spare the 128 bytes below the stack pointer */
-    .cfi_restore_state
+    borrow
+    find_block .Lenter_slowly
+    mov eax, [rsp]
+    sub eax, TIMED
+    cmp eax, MOST_IDS
+    jae .Lnot_timed
+    mov rdx, [rcx + block_busy]
+    or rdx, [rsi + settings_has_stacks]
+    jnz .Lenter_slowly
+    mov rdx, [rsp + 16]         /* the return address must have its stub already */
+    movabs rsi, HASH_FACTOR
+    imul rsi, rdx
+    shr rsi, 32
+    and esi, RETURN_STUBS - 1
+    lea rdi, [rip + return_addresses]
+    cmp [rdi + 8 * rsi], rdx
+    jne .Lenter_slowly
+    test rdx, rdx
+    jz .Lenter_slowly
+    lea rdx, [rsp + 16]
+    mov [rcx + block_busy], rdx
+    mov rdi, [rcx + block_depth]
+    shl rdi, 5
+    jz 1f
+    cmp rdi, DEEPEST << 5
+    jae .Lnot_simply_nested
+    cmp [rcx + rdi + block_frames - 32 + frame_stack_pointer], rdx
+    jbe .Lnot_simply_nested
+1:  lea rdi, [rcx + rdi + block_frames]
+    mov [rdi + frame_stack_pointer], rdx
+    mov qword ptr [rdi + frame_in_children], 0
+    mov [rdi + frame_id], rax   /* and with it, no node */
+    shl eax, 5
+    inc qword ptr [rcx + rax + block_counters + counter_calls]
+    inc qword ptr [rcx + rax + block_counters + counter_open]
+    shl esi, 4
+    lea rax, [rip + return_stubs]
+    add rax, rsi
+    mov [rsp], rax
+    read_clock
+    mov [rdi + frame_start], rax
+    inc qword ptr [rcx + block_depth]
+    mov qword ptr [rcx + block_busy], 0
+    give_back
 .Lthrough_stub:
     lea rsp, [rsp + 24]         /* the stub calls the body, so that calls and returns stay paired */
     .cfi_def_cfa_offset 0
     jmp [rsp - 24]
-    .cfi_def_cfa_offset 32
-.Lnot_timed:
-    cmp dword ptr [rdi], TIMED << MODE_SHIFT
-    jae .Lunusual
-    cmp dword ptr [rdi], COUNTED << MODE_SHIFT
-    jb .Lunusual
-    call count_quickly
-    jmp .Lanswered
-.Lunusual:
-    pop rdi
     .cfi_def_cfa_offset 24
-.Lslowly:
+.Lnot_timed:
+    add eax, TIMED - COUNTED
+    cmp eax, MOST_IDS
+    jae .Lenter_slowly
+    shl eax, 5
+    inc qword ptr [rcx + rax + block_counters + counter_calls]
+    give_back
+.Lto_body:
+    lea rsp, [rsp + 16]
+    .cfi_def_cfa_offset 8
+    jmp [rsp - 8]
+    .cfi_def_cfa_offset 24
+.Lnot_simply_nested:
+    mov qword ptr [rcx + block_busy], 0
+.Lenter_slowly:
+    give_back
     save
     mov edi, [rsp + SAVED]
     mov rsi, [rsp + SAVED + 16]
@@ -72,25 +156,93 @@ agent_enter:
     mov [rsp + SAVED], rax
     test rax, rax
     restore
-    jmp .Lgo_on
+    jz .Lto_body
+    jmp .Lthrough_stub
     .cfi_endproc
     .size agent_enter, . - agent_enter
 
+    .macro put_event time, id
+    mov esi, [rcx + block_head]
+    and esi, RING_SIZE - 1
+    shl esi, 4
+    lea rsi, [rcx + rsi + block_ring]
+    mov rdx, \time
+    mov [rsi + event_time], rdx
+    mov edx, \id
+    mov [rsi + event_id], edx
+    mov edx, [rcx + block_thread]
+    mov [rsi + event_thread], edx
+    inc qword ptr [rcx + block_head]
+    .endm
+
+/* A stub jumps here, having pushed the real return address. */
+    .p2align 6
 agent_return:
     .cfi_startproc
-    push rdi
-    push rdi
-    .cfi_adjust_cfa_offset 16
-    lea rdi, [rsp + 8]
-    call close_quickly
-    cmp qword ptr [rsp + 8], 0
-    pop rdi
-    .cfi_adjust_cfa_offset -8
-    lea rsp, [rsp + 8]
-    .cfi_adjust_cfa_offset -8
-    jnz 1f
+    borrow
+    find_block .Lreturn_slowly
+    cmp qword ptr [rcx + block_busy], 0
+    jne .Lreturn_slowly
+    cmp [rcx + block_awaited], rsp
+    je .Lreturn_slowly
+    mov [rcx + block_busy], rsp
+    mov rax, [rcx + block_depth]
+    mov rdi, rax
+    shl rdi, 5
+    jz .Lnot_innermost
+    lea rdi, [rcx + rdi + block_frames - 32]
+    cmp [rdi + frame_stack_pointer], rsp
+    jne .Lnot_innermost
+    cmp dword ptr [rdi + frame_node], 0
+    jne .Lnot_innermost
+    cmp eax, 1
+    je 1f
+    cmp [rdi - 32 + frame_stack_pointer], rsp
+    jbe .Lnot_innermost
+1:  cmp qword ptr [rsi + settings_has_timeline], 0
+    jne .Lslice
+    read_clock
+.Ladd_times:
+    xor edx, edx
+    sub rax, [rdi + frame_start]
+    cmovb rax, rdx              /* clocks on two cores can differ a little */
+    mov esi, [rdi + frame_id]
+    shl esi, 5
+    lea rsi, [rcx + rsi + block_counters]
+    dec qword ptr [rcx + block_depth]
+    jz 1f
+    add [rdi - 32 + frame_in_children], rax
+1:  sub qword ptr [rsi + counter_open], 1
+    ja 1f                       /* recursion counts once */
+    mov [rsi + counter_open], rdx
+    add [rsi + counter_total], rax
+1:  sub rax, [rdi + frame_in_children]
+    cmovb rax, rdx
+    add [rsi + counter_self], rax
+    mov [rcx + block_busy], rdx
+    give_back
     ret
-1:  save
+.Lslice:                        /* only if it is simply the call's two events, and they fit */
+    cmp qword ptr [rsi + settings_shortest_ticks], 0
+    jne .Lnot_innermost
+    lea rdx, [rax - 1]
+    cmp [rcx + block_announced], rdx
+    jne .Lnot_innermost
+    add rax, [rcx + block_head]
+    sub rax, [rcx + block_tail]
+    cmp rax, RING_SIZE
+    jae .Lnot_innermost
+    read_clock
+    cmp rax, [rdi + frame_start]
+    cmovb rax, [rdi + frame_start]
+    put_event "[rdi + frame_start]", "[rdi + frame_id]"
+    put_event rax, -1
+    jmp .Ladd_times
+.Lnot_innermost:
+    mov qword ptr [rcx + block_busy], 0
+.Lreturn_slowly:
+    give_back
+    save
     lea rdi, [rsp + SAVED]
     mov rsi, rax
     call on_return
@@ -147,7 +299,7 @@ agent_notify:
     .hidden return_stubs
 return_stubs:
     .set index, 0
-    .rept 65536
+    .rept RETURN_STUBS
     call [rsp - 16]
     push [rip + return_addresses + 8 * index]
     .byte 0xe9                  /* always the long jump */

@@ -2,9 +2,15 @@
  *
  * A timed call returns through a stub that stands for its return address and nothing else. The
  * shadow stack only measures: if longjmp or a coroutine confuses it, a time may be off, but the
- * program cannot return to the wrong place.
+ * program cannot return to the wrong place. entry_x86_64.S does the common cases by itself.
  */
+#include <stddef.h>
+
 #include "threads.h"
+
+#define CHECK_OFFSET(type, field, offset) _Static_assert(offsetof(struct type, field) == offset, #field);
+OFFSETS(CHECK_OFFSET)
+_Static_assert(sizeof(struct slot) == 32 && sizeof(struct counter) == 32 && sizeof(struct frame) == 32, "sizes");
 
 enum { PATIENCE_NAPS = 2000, NAP_NANOSECONDS = 100000 };
 
@@ -75,7 +81,7 @@ static inline void put_slice(struct shared *shared, struct block *block, uint64_
 }
 
 /* Adds a call to its function's sums and to its caller's. Returns its self time. */
-static inline __attribute__((always_inline)) uint64_t add_times(struct block *block, uint64_t depth, uint64_t now)
+static inline uint64_t add_times(struct block *block, uint64_t depth, uint64_t now)
 {
     struct frame *frame = &block->frames[depth - 1];
     struct counter *counter = &block->counters[frame->id % MOST_IDS];
@@ -210,93 +216,3 @@ INTERNAL void on_return(uint64_t stack_pointer, uint64_t result)
     if (__builtin_expect(block->awaited.stack_pointer == stack_pointer, 0))
         finish_role(block, result);
 }
-
-#ifdef __x86_64__
-/* The common cases of on_entry and on_return. They call nothing and so save only the few registers
- * that they use. Each either does the whole job or changes nothing and declines. */
-#define QUICK INTERNAL __attribute__((no_caller_saved_registers))
-#define DECLINED (1ULL << 63)
-
-static inline __attribute__((always_inline)) struct block *block_at_hand(void)
-{
-    if (!config.shared || !config.shared->settings.is_enabled || config.pointer_source != FROM_TCB)
-        return NULL;
-    uint64_t pointer = pointer_in_tcb() | 1;
-    const struct slot *slot = &slots[hash(pointer) % SLOTS];
-    return slot->pointer == pointer && !slot->ignoring ? block_in(slot) : NULL;
-}
-
-/* `probe` is the number, the body and the return address. The number becomes on_entry's result. */
-QUICK void count_quickly(uint64_t *probe)
-{
-    struct block *block = block_at_hand();
-    if (__builtin_expect(!block, 0)) {
-        probe[0] |= DECLINED;
-        return;
-    }
-    increment(&block->counters[probe[0] % MOST_IDS].calls);
-    probe[0] = 0;
-}
-
-QUICK void open_quickly(uint64_t *probe)
-{
-    uint64_t stack_pointer = (uint64_t)&probe[2], index = hash(probe[2]) % RETURN_STUBS;
-    struct block *block = block_at_hand();
-    if (__builtin_expect(!block || block->busy || config.shared->settings.has_stacks ||
-                         return_addresses[index] != probe[2] || !probe[2], 0)) {
-        probe[0] |= DECLINED;
-        return;
-    }
-    block->busy = stack_pointer;
-    COMPILER_BARRIER();
-    uint64_t depth = block->depth;
-    if (__builtin_expect(depth >= DEEPEST || (depth && block->frames[depth - 1].stack_pointer <= stack_pointer), 0)) {
-        probe[0] |= DECLINED;
-    } else {
-        uint32_t id = probe[0] % MOST_IDS;
-        probe[0] = (uint64_t)return_stubs + STUB_SIZE * index;
-        increment(&block->counters[id].calls);
-        block->counters[id].open++;
-        block->frames[depth] = (struct frame){stack_pointer, ticks(), 0, id, 0};
-        block->depth = depth + 1;
-    }
-    COMPILER_BARRIER();
-    block->busy = 0;
-}
-
-/* Whether the innermost call's slice is simply its own two events, for which there is room. */
-static inline __attribute__((always_inline)) bool is_plain_slice(struct block *block, uint64_t depth)
-{
-    return !config.shared->settings.shortest_ticks && block->announced + 1 == depth &&
-           RING_SIZE - (block->head - LOAD(block->tail)) > depth;
-}
-
-/* `top` is a word for the answer, 0 or DECLINED, and then the return address. */
-QUICK void close_quickly(uint64_t *top)
-{
-    uint64_t stack_pointer = (uint64_t)&top[1];
-    struct block *block = block_at_hand();
-    top[0] = DECLINED;
-    if (__builtin_expect(!block || block->busy || block->awaited.stack_pointer == stack_pointer, 0))
-        return;
-    block->busy = stack_pointer;
-    COMPILER_BARRIER();
-    uint64_t depth = block->depth;
-    const struct frame *frame = &block->frames[(depth - 1) % DEEPEST];
-    bool is_innermost = depth - 1 < DEEPEST && frame->stack_pointer == stack_pointer &&
-                        (depth == 1 || frame[-1].stack_pointer > stack_pointer);
-    if (__builtin_expect(is_innermost && !frame->node, 1) &&
-        (!config.shared->settings.has_timeline || is_plain_slice(block, depth))) {
-        uint64_t now = ticks();
-        add_times(block, depth, now);
-        if (config.shared->settings.has_timeline) {
-            put_event(block, frame->start, frame->id);
-            put_event(block, now > frame->start ? now : frame->start, EVENT_END);
-        }
-        block->depth = depth - 1;
-        top[0] = 0;
-    }
-    COMPILER_BARRIER();
-    block->busy = 0;
-}
-#endif

@@ -2,7 +2,7 @@
 #pragma once
 #include "agent.h"
 
-enum { SLOTS = 4096, LONGEST_PROBE = 64 };
+enum { LONGEST_PROBE = 64 };
 enum { WIPE_ON_FORK = 18, GET_TID_ADDRESS = 40, GET_FS_BASE = 0x1003 };
 
 struct slot {
@@ -13,16 +13,7 @@ struct slot {
     int32_t id, ignoring;
 };
 
-static struct slot slots[SLOTS] __attribute__((aligned(65536)));
-
-#ifdef __x86_64__
-static inline uint64_t pointer_in_tcb(void)
-{
-    uint64_t pointer;
-    __asm__ volatile("mov %%fs:0, %0" : "=r"(pointer));
-    return pointer;
-}
-#endif
+INTERNAL struct slot slots[SLOTS] __attribute__((aligned(65536)));
 
 static inline uint64_t thread_pointer(void)
 {
@@ -30,7 +21,7 @@ static inline uint64_t thread_pointer(void)
 #ifdef __x86_64__
     /* A static program runs for a while before it has a thread control block. */
     if (__builtin_expect(config.pointer_source == FROM_TCB, 1))
-        pointer = pointer_in_tcb();
+        __asm__ volatile("mov %%fs:0, %0" : "=r"(pointer));
     else if (config.pointer_source == FROM_REGISTER)
         __asm__ volatile("rdfsbase %0" : "=r"(pointer));
     else
