@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -16,11 +17,13 @@ CUDA = FIXTURES / "cuda/built"
 SPU = FIXTURES / "spu"
 WHEEL = ROOT / "examples/sample_kernels-1.0-py3-none-linux_x86_64.whl"
 ELFPROBE = [sys.executable, "-m", "elfprobe"]
+ONLY_ON_X86 = ("ia64-linux-gnu-", "powerpc64-linux-gnu-")  # in Debian
 
 
 def missing(what):
     """Skip the test, or fail it where every tool is supposed to be installed."""
-    if os.environ.get("ELFPROBE_REQUIRE_TOOLS"):
+    can_be_installed = platform.machine() == "x86_64" or not what.startswith(ONLY_ON_X86)
+    if os.environ.get("ELFPROBE_REQUIRE_TOOLS") and can_be_installed:
         pytest.fail(f"{what} is missing", pytrace=False)
     pytest.skip(f"{what} is missing")
 
