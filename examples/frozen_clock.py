@@ -19,6 +19,5 @@ def frozen(original, clock, timespec):
 prototype = CFUNCTYPE(c_int, c_int, POINTER(c_long))
 with elfprobe.hook("libc.so.6", "clock_gettime", frozen, prototype=prototype):
     time.sleep(0.01)
-    assert datetime.now(UTC) == MOMENT
-    print("inside:", time.ctime())
-assert datetime.now(UTC) > MOMENT
+    print("inside:", datetime.now(UTC))
+print("outside:", datetime.now(UTC))

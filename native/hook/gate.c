@@ -7,6 +7,9 @@
 #include <errno.h>
 #include <link.h>
 #include <pthread.h>
+#include <setjmp.h>
+#include <stdlib.h>
+#include <unwind.h>
 
 #include "hook.h"
 
@@ -18,7 +21,7 @@ struct registers {
 
 /* ORIGINAL calls on and notes the result; FALLBACK gives that result, or else calls on. */
 enum kind { CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK };
-enum { RETURNS_INTEGER = 1, RETURNS_FLOAT = 2, RETURNS_AGGREGATE = 4 };
+enum { RETURNS_INTEGER = 1, RETURNS_FLOAT = 4 }; /* and each next register has the next bit */
 enum { GUARDED = 1, NOT_FROM_INTERPRETER = 2, NOT_FROM_GIL = 4, NOT_AFTER_VFORK = 8 };
 enum { DEEPEST_NESTING = 8, SILENT_MILLISECONDS = 2000, LONGEST_MILLISECONDS = 60000 };
 
@@ -45,6 +48,8 @@ THREAD_LOCAL struct level {
     const struct gate *gate;
     uint64_t word, vector;
     bool has_result;
+    jmp_buf *catcher;
+    struct _Unwind_Exception *thrown;
 } entered[DEEPEST_NESTING];
 THREAD_LOCAL unsigned depth, own_work;
 
@@ -81,13 +86,45 @@ static void call(const struct gate *gate, struct registers *registers, const voi
 {
     struct registers results;
     gate_invoke(registers, gate->target, stack, gate->stack_bytes, &results);
-    bool is_aggregate = gate->returns & RETURNS_AGGREGATE;
-    for (int index = 0; index < (is_aggregate ? 2 : gate->returns & RETURNS_INTEGER ? 1 : 0); index++)
-        registers->words[index] = results.words[index];
-    for (int index = 0; index < (is_aggregate ? AGGREGATE_VECTORS : gate->returns & RETURNS_FLOAT ? 1 : 0); index++) {
-        registers->vectors[index][0] = results.vectors[index][0];
-        registers->vectors[index][1] = results.vectors[index][1];
+    for (int index = 0; index < 2; index++)
+        if (gate->returns & RETURNS_INTEGER << index)
+            registers->words[index] = results.words[index];
+    for (int index = 0; index < AGGREGATE_VECTORS; index++) {
+        if (gate->returns & RETURNS_FLOAT << index) {
+            registers->vectors[index][0] = results.vectors[index][0];
+            registers->vectors[index][1] = results.vectors[index][1];
+        }
     }
+}
+
+/* An exception, or a thread's cancellation, must not unwind the interpreter's frames. It is caught
+ * below them, they are left by a Python exception, and it is thrown again above them. */
+EXPORT struct {
+    int (*raise_in_python)(unsigned long thread, void *type);
+    void *type;
+    void (*rethrow)(struct _Unwind_Exception *);
+} unwinding;
+
+__attribute__((used)) static _Unwind_Reason_Code catch_anything(int version, _Unwind_Action actions, uint64_t language,
+                                                                struct _Unwind_Exception *exception)
+{
+    (void)version, (void)language;
+    if (actions & _UA_SEARCH_PHASE)
+        return _URC_HANDLER_FOUND;
+    entered[depth - 1].thrown = exception;
+    _longjmp(*entered[depth - 1].catcher, 1);
+}
+
+__attribute__((noinline)) static void call_catching(const struct gate *gate, struct registers *registers, const void *stack)
+{
+    __asm__(".cfi_personality 0x1b, catch_anything");
+    jmp_buf catcher;
+    entered[depth - 1].catcher = &catcher;
+    if (!_setjmp(catcher))
+        call(gate, registers, stack);
+    else
+        unwinding.raise_in_python(pthread_self(), unwinding.type);
+    entered[depth - 1].catcher = NULL;
 }
 
 static bool is_from(const struct gate *gate, uint64_t caller)
@@ -132,8 +169,10 @@ static uint64_t call_original(const struct gate *gate, struct registers *registe
     struct level *level = depth && (uintptr_t)entered[depth - 1].gate == gate->value ? &entered[depth - 1] : NULL;
     if (!level || (gate->kind == FALLBACK && !level->has_result))
         return gate->target;
-    if (gate->kind == ORIGINAL) {
-        call(gate, registers, stack);
+    if (gate->kind == ORIGINAL && level->catcher) /* it is running, and has called itself */
+        return gate->target;
+    if (gate->kind == ORIGINAL && !level->thrown) {
+        call_catching(gate, registers, stack);
         level->word = registers->words[0];
         level->vector = registers->vectors[0][0];
         level->has_result = true;
@@ -192,10 +231,14 @@ uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t ca
     }
     if (!may_run_python(gate, caller))
         return gate->next;
-    entered[depth].gate = gate;
-    entered[depth++].has_result = false;
+    struct level *level = &entered[depth++];
+    level->gate = gate, level->has_result = false, level->catcher = NULL, level->thrown = NULL;
     call(gate, registers, stack);
     depth--;
+    if (level->thrown) {
+        unwinding.rethrow(level->thrown);
+        abort(); /* nothing catches it */
+    }
     return 0;
 }
 

@@ -12,6 +12,7 @@ import elfprobe
 from elfprobe._isa import aarch64
 from elfprobe._isa.interface import Function, fits
 from elfprobe._isa.select import ISAS
+from support import run
 from support.sweep import check_trampoline, meaning
 
 ARM = capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
@@ -143,7 +144,34 @@ def test_aarch64_jumps(source, gap):
     if not 0 <= target - source < len(code) or len(code) == 4:
         assert follow_arm(code, source)[0] == target
     assert (len(code) == 4) == fits(target - source, 28)
-    assert (len(code) == 16) != fits((target >> 12) - (source >> 12), 21)
+    assert len(code) <= (12 if fits((target >> 12) - (source >> 12), 21) else 16)
+
+
+@pytest.mark.parametrize(
+    ("target", "size"), [(0x1000, 8), (0x7FFF << 32, 8), (MASK - 3, 8), (0x7FFF00001000, 12)]
+)
+def test_aarch64_jumps_to_round_addresses(target, size):
+    code = elfprobe.encode_jump("aarch64", 1 << 40, target)
+    assert (len(code), follow_arm(code, 1 << 40)[0]) == (size, target)
+
+
+@pytest.mark.parametrize(
+    ("source", "words", "vectors"),
+    [
+        ("add w0, w2, w3; str x1, [x2]; cmp x0, x1; ccmp x2, x3, 1, eq", {0}, set()),
+        ("ldp x0, x1, [x2]; stp d0, d1, [x2]; fcmp d2, d3", {0, 1}, set()),
+        ("scvtf d0, w0; ldr q1, [x2]; fadd s3, s4, s5", set(), {0, 1, 3}),
+        ("fcvtzs w0, d0; umov w1, v2.b[3]", {0, 1}, set()),
+        ("svc 0; ldrsw x1, [x2]; ld1 {v2.16b}, [x3]", {0, 1}, {2, 3}),
+    ],
+)
+def test_which_aarch64_results_are_written(tmp_path, source, words, vectors):
+    options = ["--target=aarch64-linux-gnu", "-x", "assembler", "-c", "-", "-o", tmp_path / "a.o"]
+    run("clang-19", *options, input=source)
+    (text,) = (
+        each for each in elfprobe.open(tmp_path / "a.o").elf.sections if each.name == ".text"
+    )
+    assert ISAS["aarch64"].effects(text.read()) == (words, vectors)
 
 
 ARM_FORMS = {  # the opcode, and the position and width of its offset

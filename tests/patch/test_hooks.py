@@ -126,6 +126,41 @@ def test_callers_of_a_local_function_keep_their_registers(target):
     assert seen == list(range(10))
 
 
+def test_direct_callers_of_an_exported_function_keep_their_registers(hook_case):
+    direct, native = (
+        ctypes.CDLL(hook_case(name)) for name in ("libdirect.so", "libreplacements.so")
+    )
+    keeps_a_double = CFUNCTYPE(c_double, c_int, c_double)(("keeps_a_double", direct))
+    hook = elfprobe.hook(direct, "scale", native.noisy)
+    c_void_p.in_dll(native, "original").value = address_of(hook.original)
+    with hook:
+        assert (direct.keeps_words(1, 2, 3, 4), keeps_a_double(1, 0.5)) == (432_103, 103.5)
+    with elfprobe.fail(direct, "scale", returns=-1):
+        assert (direct.keeps_words(1, 2, 3, 4), keeps_a_double(1, 0.5)) == (431_999, -0.5)
+    with elfprobe.hook(direct, "split", native.noisy_pair):
+        assert direct.joins(1, 100) == 135
+
+
+def test_got_where_an_earlier_library_has_the_same_name(hook_case):
+    _, second = (ctypes.CDLL(hook_case(f"libinterposed{next(fresh)}.so")) for _ in range(2))
+    with elfprobe.fail(second, "scale", returns=7, method="got"):
+        assert second.keeps_words(1, 0, 0, 0) == 7
+
+
+def test_a_thread_that_exits_inside_the_original(hook_case):
+    library, steps = ctypes.CDLL(hook_case("libleaving.so")), []
+
+    def replacement(original, wanted):
+        try:
+            steps.append(original(wanted))
+        finally:
+            steps.append("left")
+
+    # The PPC64 inline stub has no unwind information.
+    with elfprobe.hook(library, "may_exit", replacement, prototype=UNARY, method="got"):
+        assert (library.cleanups_after_an_exit(), steps) == (1, ["left"])
+
+
 def test_arguments_on_the_stack_and_in_vector_registers(target):
     prototype = CFUNCTYPE(c_double, *[c_long] * 10, c_float, c_double)
     call = prototype(("many", target))
@@ -180,7 +215,20 @@ def test_an_exception_comes_out_at_the_end(target, replacement, error):
     assert (results, runs.value) == ([101], 1)
 
 
-@pytest.mark.parametrize("name", ["malloc", "free", "munmap", "dlopen", "pthread_mutex_lock"])
+def test_the_original_runs_once_however_it_is_called(target):
+    runs = c_int.in_dll(target, "runs")
+    runs.value = 0
+    hook = elfprobe.hook(target, "add_bias", lambda _, x: hook.original(x) / 0, prototype=UNARY)
+    with pytest.raises(ZeroDivisionError), hook:
+        target.add_bias(1)
+    assert runs.value == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["malloc", "free", "munmap", "dlopen", "pthread_mutex_lock", "__sbrk", libc.mmap],
+    ids=lambda name: getattr(name, "__name__", name),
+)
 def test_python_is_refused_where_it_could_deadlock(name):
     with pytest.raises(elfprobe.HookError, match=r"deadlock.*elfprobe\.fail"):
         plus(0, "libc.so.6", name)
@@ -191,6 +239,7 @@ def test_wrong_names(target):
         ("libtargte.so", "f", "libtarget.so"),
         (target, "add_bais", "add_bias"),
         (target, "usleep", "imports"),
+        (b"libtarget.so", "versioned@V3", "versions are V[12], V[12]"),
     ):
         with pytest.raises(elfprobe.NotFoundError, match=hint):
             plus(0, library, symbol)
@@ -260,7 +309,9 @@ def test_changed_bytes_are_left_alone(target):
     with pytest.raises(elfprobe.HookError, match="someone else"):
         overwrite(theirs[:12] + bytes(4), pristine)  # only its last write is wrong
     assert ctypes.string_at(address, 16) == theirs
-    overwrite(theirs, pristine)
+    overwrite(theirs, ours)
+    hook.restore()
+    assert ctypes.string_at(address, 16) == pristine
 
 
 @methods
@@ -270,6 +321,19 @@ def test_an_unloaded_library_is_left_alone(hook_case, method):
     _ctypes.dlclose(library._handle)
     with pytest.raises(elfprobe.HookError, match="unloaded"):
         hook.restore()
+
+
+@methods
+def test_a_library_that_is_loaded_again(hook_case, method):
+    path, hooks = hook_case(f"libinterposed{next(fresh)}.so"), []
+    for result in range(3):  # soon, it gets the same address
+        library = ctypes.CDLL(path)
+        hooks.append(elfprobe.fail(library, "scale", returns=result, method=method).apply())
+        assert library.keeps_words(1, 0, 0, 0) == result
+        _ctypes.dlclose(library._handle)
+    for hook in hooks:
+        with pytest.raises(elfprobe.HookError, match="unloaded"):
+            hook.restore()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -319,3 +383,6 @@ def test_what_would_crash_or_hang_is_refused(target):
         plus(0, "libc.so.6", "vfork")
     with pytest.raises(elfprobe.HookError, match="another function"):
         elfprobe.hook(target, "add_bias", target.add_bias)
+    for options in ({"returns": ctypes.c_longdouble(1)}, {"returns": 0, "after": 2**64}):
+        with pytest.raises(ValueError):
+            elfprobe.fail(target, "add_bias", **options)

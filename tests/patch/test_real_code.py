@@ -54,6 +54,19 @@ def test_cplusplus_names_and_exceptions(hook_case):
         assert (library.catches(5), watcher.calls) == (5, 1)
 
 
+def test_an_exception_passes_through_a_python_replacement(hook_case):
+    library, seen = ctypes.CDLL(hook_case("libcxx.so")), []
+
+    def replacement(original, value):
+        seen.append(value)
+        seen.append(original(value))
+
+    with elfprobe.hook(
+        library, "geometry::passes_on", replacement, prototype=CFUNCTYPE(c_int, c_int)
+    ):
+        assert [library.catches(value) for value in range(1, 20)] == seen == [*range(1, 20)]
+
+
 def test_a_hooked_clock_does_not_deadlock_threads_that_want_the_gil():
     def spin():
         deadline = time.monotonic() + 0.2
@@ -150,9 +163,18 @@ def test_other_cpus_are_refused(monkeypatch, machine):
         select.isa_of()
 
 
-@pytest.mark.parametrize("name", ["disk_full", "frozen_clock", "watch_munmap"])
-def test_examples(name):
-    assert subprocess.check_output([sys.executable, ROOT / f"examples/{name}.py"], text=True)
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("disk_full", "No space left"),
+        ("frozen_clock", "inside: 2001-09-09"),
+        ("watch_munmap", "100 MiB"),
+    ],
+)
+def test_examples(name, shown):
+    assert shown in subprocess.check_output(
+        [sys.executable, ROOT / f"examples/{name}.py"], text=True
+    )
 
 
 def test_python_does_not_run_in_a_child_of_vfork():

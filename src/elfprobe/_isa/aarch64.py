@@ -6,12 +6,23 @@ import struct
 from collections.abc import Iterator
 
 from elfprobe._errors import HookError
-from elfprobe._isa.interface import Entry, Function, Isa, Trampoline, distance, fits, signed
+from elfprobe._isa.interface import (
+    ANY_RESULT,
+    Effects,
+    Entry,
+    Function,
+    Isa,
+    Trampoline,
+    distance,
+    fits,
+    signed,
+)
 
 _X16, _X17, _LR, _ZR = 16, 17, 30, 31
 _B, _BR, _BLR, _RET, _NOP = 0x14000000, 0xD61F0000, 0xD63F0000, 0xD65F0000, 0xD503201F
 _ADRP, _ADD, _MOVZ, _MOVK, _MOV = 0x90000000, 0x91000000, 0xD2800000, 0xF2800000, 0xAA0003E0
-_LDR, _LDR_LITERAL = 0xF9400000, 0x58000000
+_MOVN, _LDR, _LDR_LITERAL = 0x92800000, 0xF9400000, 0x58000000
+_TAIL_CALLS = (_BR | _X16 << 5, _BR | _X17 << 5)
 _BTI_PADS = (0xD503241F, 0xD503245F, 0xD503249F, 0xD50324DF)
 # paciasp and pacibsp, which are landing pads too, and what undoes each.
 _AUTHENTICATE = {0xD503233F: 0xD50323BF, 0xD503237F: 0xD50323FF}
@@ -43,6 +54,15 @@ def _constant(register: int, value: int) -> bytes:
     )
 
 
+def _shortest_constant(register: int, value: int) -> bytes:
+    """MOVZ leaves the other 16-bit parts zero, and MOVN leaves them all ones."""
+    halves = [value >> 16 * at & 0xFFFF for at in range(4)]
+    filler = max((0, 0xFFFF), key=halves.count)
+    first, *rest = [at for at, half in enumerate(halves) if half != filler] or [0]
+    start = (_MOVN if filler else _MOVZ) | first << 21 | (halves[first] ^ filler) << 5
+    return _pack(start | register, *(_MOVK | at << 21 | halves[at] << 5 | register for at in rest))
+
+
 def _branch_field(word: int) -> tuple[int, int] | None:
     """The position and width of a direct branch's offset, which counts instructions."""
     if word & 0x7C000000 == _B:  # and BL
@@ -62,6 +82,29 @@ def _continue_at(address: int, target: int) -> bytes:
     if fits(gap, 28):
         return _pack(_B | gap >> 2 & 0x3FFFFFF)
     return _constant(_X17, target) + _pack(_RET | _X17 << 5)
+
+
+def _destinations(word: int) -> list[tuple[str, int]]:
+    """The registers in which an instruction may leave a value, going by its class."""
+    first, group = word & 31, word >> 25 & 0xF
+    if group & 0b1110 == 0b1010:  # branches and system instructions: SVC and MRS
+        return [("x", 0)] if word >> 21 == 0x6A0 else [("x", first)] * (word >> 20 == 0xD53)
+    if group & 0b0101 == 0b0100:  # loads and stores
+        bank, form = "v" if word >> 26 & 1 else "x", word >> 28 & 3
+        if form == 0 and bank == "v":  # up to four registers at once
+            return [(bank, first + at) for at in range(4)] * (word >> 22 & 1)
+        if form == 2:
+            return [(bank, first), (bank, word >> 10 & 31)] * (word >> 22 & 1)
+        is_atomic = form == 0 or word & 0x3F200C00 == 0x38200000
+        is_load = form == 1 or word >> 22 & (3 if bank == "x" else 1)
+        return [(bank, first)] * bool(is_load or is_atomic) + [("x", word >> 16 & 31)] * (form == 0)
+    if group & 0b0111 == 0b0111:  # floating point and SIMD
+        is_conversion = word & 0x7F20FC00 == 0x1E200000 or word & 0x7F200000 == 0x1E000000
+        to_integer = is_conversion and word >> 16 & 7 not in (2, 3, 7)
+        is_compare = word & 0xFF203C00 == 0x1E202000 or word & 0xFF200C00 == 0x1E200400
+        is_lane_move = word & 0xBFE0EC00 == 0x0E002C00
+        return [] if is_compare else [("x" if to_integer or is_lane_move else "v", first)]
+    return [] if word & 0x3FE00000 == 0x3A400000 else [("x", first)]  # but CCMP and CCMN
 
 
 def relocate(word: int, origin: int, address: int) -> bytes:
@@ -102,12 +145,13 @@ class AArch64(Isa):
     def jump(self, source: int, target: int) -> bytes:
         if fits(distance(source, target, 4), 28):
             return _continue_at(source, target)
-        pages = (target >> 12) - (source >> 12)
-        if fits(pages, 21):
+        jump = _pack(_BR | _X16 << 5)
+        ways = [_pack(_LDR_LITERAL | 2 << 5 | _X16) + jump + struct.pack("<Q", target)]
+        if fits(pages := (target >> 12) - (source >> 12), 21):
             page = _ADRP | (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5 | _X16
             within = [_ADD | (target & 0xFFF) << 10 | _X16 << 5 | _X16] if target & 0xFFF else []
-            return _pack(page, *within, _BR | _X16 << 5)
-        return _pack(_LDR_LITERAL | 2 << 5 | _X16, _BR | _X16 << 5) + struct.pack("<Q", target)
+            ways.append(_pack(page, *within) + jump)
+        return min([*ways, _shortest_constant(_X16, target) + jump], key=len)
 
     def entry(self, function: Function) -> Entry:
         # A landing pad must stay: on guarded pages, an indirect call to anything else faults.
@@ -129,6 +173,18 @@ class AArch64(Isa):
             if field := _branch_field(word):
                 source = address + 4 * index
                 yield source, source + 4 * signed(word >> field[0], field[1]), _is_call(word)
+
+    def effects(self, code: bytes) -> Effects | None:
+        words = [word for (word,) in struct.iter_unpack("<I", code[: len(code) & ~3])]
+        if any(word & 0xFFFFFC1F == _BLR or word in _TAIL_CALLS for word in words):
+            return None
+        if any(word & 0xFFFFFC1F == _BR for word in words):  # a jump table
+            return ANY_RESULT
+        written = {each for word in words for each in _destinations(word)}
+        return Effects(
+            frozenset(at for at in range(2) if ("x", at) in written),
+            frozenset(at for at in range(4) if ("v", at) in written),
+        )
 
     def slot_jump(self, address: int, slot: int) -> bytes:
         return _constant(_X16, slot) + _pack(_LDR | _X16 << 5 | _X16, _BR | _X16 << 5)

@@ -44,6 +44,16 @@ class Trampoline(NamedTuple):
     moves: tuple[tuple[int, int], ...] = ()
 
 
+class Effects(NamedTuple):
+    """What some code does to the registers that results come back in."""
+
+    words: frozenset[int]  # 0 and 1: rax and rdx, x0 and x1
+    vectors: frozenset[int]
+
+
+ANY_RESULT = Effects(frozenset(range(2)), frozenset(range(8)))
+
+
 class Isa(ABC):
     """Methods that take an `address` return code that is to be placed there."""
 
@@ -74,6 +84,10 @@ class Isa(ABC):
     @abstractmethod
     def branches(self, code: bytes, address: int) -> Iterator[tuple[int, int, bool]]:
         """Yield (source, target, is a call) for the direct branches in `code`."""
+
+    def effects(self, code: bytes) -> Effects | None:
+        """The result registers that `code` may write. None if it calls through a pointer."""
+        return None
 
     @abstractmethod
     def slot_jump(self, address: int, slot: int) -> bytes:

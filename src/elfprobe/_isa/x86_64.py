@@ -7,7 +7,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from elfprobe._errors import HookError, require
-from elfprobe._isa.interface import Entry, Function, Isa, Trampoline, distance, fits
+from elfprobe._isa.interface import (
+    ANY_RESULT,
+    Effects,
+    Entry,
+    Function,
+    Isa,
+    Trampoline,
+    distance,
+    fits,
+)
 
 if TYPE_CHECKING:
     from iced_x86 import Decoder, Instruction
@@ -139,6 +148,31 @@ class X86_64(Isa):
         for instruction in _decoder(code, address):
             if target := instruction.near_branch_target:
                 yield instruction.ip, target, instruction.is_call_near
+
+    def effects(self, code: bytes) -> Effects | None:
+        decoder = _decoder(code, 0)
+        from iced_x86 import FlowControl as Flow
+        from iced_x86 import InstructionInfoFactory, Mnemonic, OpAccess, Register, RegisterExt
+
+        written, factory, has_table = set(), InstructionInfoFactory(), False
+        for instruction in decoder:
+            is_jump = instruction.flow_control == Flow.INDIRECT_BRANCH
+            if instruction.flow_control == Flow.INDIRECT_CALL or (
+                is_jump and instruction.is_ip_rel_memory_operand
+            ):
+                return None
+            has_table |= is_jump  # or a tail call, of which we know nothing
+            written |= {Register.RAX} if instruction.mnemonic == Mnemonic.SYSCALL else set()
+            written |= {
+                RegisterExt.full_register(used.register)
+                for used in factory.info(instruction).used_registers()
+                if used.access not in (OpAccess.READ, OpAccess.COND_READ)
+            }
+        words, vectors = (
+            frozenset(at for at, register in enumerate(pair) if register in written)
+            for pair in ((Register.RAX, Register.RDX), (Register.ZMM0, Register.ZMM1))
+        )
+        return ANY_RESULT if has_table else Effects(words, vectors)
 
     def slot_jump(self, address: int, slot: int) -> bytes:
         return _relative(_JMP_RIP, address, slot)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from _ctypes import CFuncPtr
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from elfprobe._bytes import align_up
@@ -31,6 +31,29 @@ _CLOCKS = r"(__)?(clock_gettime|gettimeofday)"
 _INTERPRETER_HELPERS = r"(__)?w?(mem|str|wcs)(?!f?time|ptime|to|error|signal|coll|xfrm|fd)\w+|bcmp"
 _STRINGS = (ctypes.c_char_p, ctypes.c_wchar_p)
 _ARGUMENT_REGISTERS = 6
+
+
+class NativeUnwinding(BaseException):
+    """The original has thrown. This leaves the replacement, and then that exception goes on."""
+
+
+@cache
+def _prepare_for_exceptions(process: LocalProcess) -> None:
+    set_exception = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p)(
+        ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+    )
+    # A ctypes callback takes the GIL, and this one runs no bytecode in which to raise too early.
+    callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p)(set_exception)
+    stubs.stubs().kept.append(callback)
+    unwinding = (ctypes.c_uint64 * 3).in_dll(process.library, "unwinding")
+    unwinding[:] = [stubs.address_of(callback), id(NativeUnwinding), stubs.address_of(_rethrow())]
+
+
+def _rethrow() -> object:
+    try:
+        return ctypes.CDLL("libgcc_s.so.1")._Unwind_Resume_or_Rethrow
+    except OSError:
+        return ctypes.CDLL(None).abort
 
 
 def return_class(restype: Any) -> int:
@@ -64,26 +87,24 @@ def with_errno(restype: Any, argtypes: Sequence[Any], like: Prototype) -> Protot
 
 def guard_for(process: LocalProcess, target: Target) -> stubs.Gate:
     """The gate that keeps a Python replacement from the calls that it must not take."""
-    name = target.exported.name if target.exported else ""
     if target.returns_twice:
         raise HookError(
             f"cannot hook {target.label} with Python: it returns twice. Use elfprobe.fail"
         )
     for role, pattern in _NEVER_PYTHON.items():
-        if re.fullmatch(pattern, name) or (
-            role == "the loader" and target.module == process.loader()
-        ):
+        if target.is_named(pattern) or (role == "the loader" and target.module == process.loader()):
             raise HookError(
                 f"cannot hook {target.label} with Python: it is part of {role}, so that can "
                 "deadlock. Use a native replacement, elfprobe.fail or elfprobe.trace"
             )
+    _prepare_for_exceptions(process)
     interpreter = process.module_at(stubs.address_of(ctypes.pythonapi.PyGILState_Check))
     start, end = interpreter.extent if interpreter else (0, 0)
     policy = stubs.GUARDED
     if target.module and (target.module.binary.soname or "").startswith("libc."):
         policy |= stubs.NOT_AFTER_VFORK
-    policy |= stubs.NOT_FROM_GIL if re.fullmatch(_CLOCKS, name) else 0
-    policy |= stubs.NOT_FROM_INTERPRETER if re.fullmatch(_INTERPRETER_HELPERS, name) else 0
+    policy |= stubs.NOT_FROM_GIL if target.is_named(_CLOCKS) else 0
+    policy |= stubs.NOT_FROM_INTERPRETER if target.is_named(_INTERPRETER_HELPERS) else 0
     return stubs.Gate(stubs.CALL, policy=policy, caller_start=start, caller_end=end)
 
 
@@ -92,8 +113,11 @@ def make_callback(
     replacement: Callable[..., Any],
     guard: stubs.Gate,
     errors: list[BaseException],
-) -> object:
-    """A native function that calls `replacement`, and falls back on the original if that raises."""
+) -> tuple[object, int]:
+    """A native function that calls `replacement`, and falls back on the original if that raises.
+
+    Also the address through which the original is called, so that a call of it is noted.
+    """
     restype, argtypes = prototype._restype_, tuple(prototype._argtypes_)
     is_pointer = restype in _STRINGS or (
         restype and issubclass(restype, ctypes._Pointer | CFuncPtr)
@@ -124,11 +148,11 @@ def make_callback(
                 return value
             return (value if isinstance(value, raw_restype) else raw_restype(value)).value
         except BaseException as error:
-            if not errors:
+            if not errors and not isinstance(error, NativeUnwinding):
                 errors.append(error)
             return fall_back(*arguments)
 
-    return raw(dispatch)
+    return raw(dispatch), stubs.address_of(original)
 
 
 def _with_pointers(

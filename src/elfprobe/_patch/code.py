@@ -78,12 +78,23 @@ class Code:
         start = self.enclosing_start(address)
         return start is not None and 0 < address - start < (self._size_at(start) or 0)
 
+    def is_import_stub(self, address: int) -> bool:
+        return any(
+            name.startswith((".plt", ".iplt")) and 0 <= address - section.sh_addr < section.sh_size
+            for section, name in zip(self.file.sections, self.file.section_names, strict=True)
+        )
+
     def _size_at(self, address: int) -> int | None:
         return self._symbols.get(address, (0, 0))[0] or self._unwind.size_at(address)
 
-    def _bytes(self, address: int, size: int) -> bytes:
+    def bytes_at(self, address: int, size: int) -> bytes:
         offset = self.file.offset_of(address)
         return b"" if offset is None else self.file.span.peek(offset, size)
+
+    def local_entry(self, st_other: int) -> int:
+        """On PPC64, how far into a function the callers that share its TOC enter."""
+        power = st_other >> 5 if self.file.machine == c.EM_PPC64 else 0
+        return 1 << power if power > 1 else 0
 
     def function(self, address: int, bias: int) -> Function:
         size = self._size_at(address)
@@ -91,11 +102,8 @@ class Code:
         index = bisect_right(self._starts, address)
         if index < len(self._starts):
             length = min(length, self._starts[index] - address)
-        entry_code = (
-            self._symbols.get(address, (0, 0))[1] >> 5 if self.file.machine == c.EM_PPC64 else 0
-        )
-        local_entry = 1 << entry_code if entry_code > 1 else 0
-        return Function(address + bias, size, self._bytes(address, length), local_entry)
+        local_entry = self.local_entry(self._symbols.get(address, (0, 0))[1])
+        return Function(address + bias, size, self.bytes_at(address, length), local_entry)
 
     def intrusions(
         self, isa: Isa, entries: Sequence[tuple[Function, Entry]], bias: int
@@ -136,7 +144,7 @@ class Code:
             for target in range(entry.address, entry.address + entry.size)
         }
         suspects: defaultdict[int | None, list[tuple[int, int]]] = defaultdict(list)
-        for source, target in self._candidates(owners):
+        for source, target in self.branch_candidates(owners):
             function = owners[target]
             is_own = 0 <= source + bias - function.address < (function.size or len(function.code))
             if target + bias != function.address or is_own:
@@ -147,13 +155,14 @@ class Code:
                 confirmed = [(source, target, False) for source, target in candidates]
             else:
                 end = max(source for source, _ in candidates) + _LONGEST_INSTRUCTION
-                confirmed = list(isa.branches(self._bytes(start, end - start), start))
+                confirmed = list(isa.branches(self.bytes_at(start, end - start), start))
             for source, target, is_call in confirmed:
                 if target in owners:
                     branches[target + bias].append((source + bias, is_call))
         return branches
 
-    def _candidates(self, targets: Collection[int]) -> Iterator[tuple[int, int]]:
+    def branch_candidates(self, targets: Collection[int]) -> Iterator[tuple[int, int]]:
+        """On x86-64, (source, target) wherever bytes look like a branch to one of the targets."""
         if not targets:
             return
         first, count = min(targets), max(targets) - min(targets) + 1

@@ -10,15 +10,16 @@ from collections.abc import Callable
 from operator import index
 from typing import Any, Self
 
-from elfprobe._elf import constants as c
 from elfprobe._errors import HookError
 from elfprobe._patch import callbacks, stubs
 from elfprobe._patch.callbacks import Prototype
 from elfprobe._patch.patchers import BY_PRIORITY, Patcher
+from elfprobe._patch.registers import is_local, spared_results
 from elfprobe._patch.target import Library, Target, find_target
 from elfprobe._process.local import this_process
 
 _NO_LIMIT = 2**64 - 1
+_STACK_BYTES_UNLESS_STATED = 256
 
 _patchers: dict[object, Patcher] = {}
 _active: list[Hook] = []  # oldest first
@@ -52,14 +53,16 @@ def hook(
         target = find_target(process, library, symbol)
         gate = None if is_native else callbacks.guard_for(process, target)
         made = Hook(target, method, prototype)
-        is_wrapped = prototype and _is_called_directly(target) and not target.returns_twice
-        gate = gate or (stubs.Gate(stubs.CALL) if is_wrapped else None)
+        gate = gate or _register_saver(target, prototype)
         if gate:
-            gate.next, gate.returns = made._next, callbacks.return_class(prototype._restype_)
+            gate.next = made._next
+        if gate and prototype:
+            gate.returns = callbacks.return_class(prototype._restype_)
             gate.stack_bytes = callbacks.stack_bytes(prototype._argtypes_)
         native: object = replacement
         if gate and callable(replacement) and not is_native:
-            native = callbacks.make_callback(prototype, replacement, gate, made._errors)
+            native, noted = callbacks.make_callback(prototype, replacement, gate, made._errors)
+            made._original = type(made._original)(noted)
         stubs.stubs().kept.append(native)
         made._entry = stubs.address_of(native)
         if made._entry == target.address or not process.holds_code(made._entry):
@@ -68,6 +71,25 @@ def hook(
             gate.target = made._entry
             made._entry = stubs.stubs().gate(gate)
         return made
+
+
+def _register_saver(target: Target, prototype: Prototype) -> stubs.Gate | None:
+    """The gate that a native replacement needs if callers keep values in scratch registers."""
+    if effects := spared_results(this_process().isa, target):
+        returns = stubs.returns_of(effects)
+        if not (returns or prototype) and _may_return_its_argument():
+            raise HookError(
+                f"cannot hook {target.label} without prototype=: its callers may keep values in "
+                "any register, and its code does not show whether it returns one"
+            )
+        return stubs.Gate(stubs.CALL, returns=returns, stack_bytes=_STACK_BYTES_UNLESS_STATED)
+    is_wrapped = prototype and is_local(target) and not target.returns_twice
+    return stubs.Gate(stubs.CALL) if is_wrapped else None
+
+
+def _may_return_its_argument() -> bool:
+    """Whether a function that writes no register can still have an integer result."""
+    return this_process().isa.name != "x86_64"
 
 
 def fail(
@@ -85,7 +107,8 @@ def fail(
     A failing call sets `errno`, if given, and returns `returns`; None is a null pointer. No
     Python runs on the way, so this is safe on any function.
     """
-    if min(index(after), index(times or 0)) < 0 or not 0 <= index(errno or 0) < 1 << 31:
+    counts = (index(after), index(times or 0))
+    if min(counts) < 0 or max(counts) > _NO_LIMIT or not 0 <= index(errno or 0) < 1 << 31:
         raise ValueError("errno, after and times must be small numbers that are not negative")
     gate = stubs.Gate(stubs.FAIL, after=after, times=_NO_LIMIT if times is None else times)
     gate.error = _NO_LIMIT if errno is None else errno
@@ -101,6 +124,8 @@ def fail(
 
 def _set_result(gate: stubs.Gate, returns: object, target: Target) -> None:
     value = getattr(returns, "value", returns) or 0
+    if isinstance(returns, ctypes.c_longdouble):
+        raise ValueError("a long double cannot be returned; use a native replacement")
     if not isinstance(value, int | float) or (
         isinstance(value, int) and not -(1 << 63) <= value < 1 << 64
     ):
@@ -110,20 +135,15 @@ def _set_result(gate: stubs.Gate, returns: object, target: Target) -> None:
     gate.float_value = int.from_bytes(struct.pack("f" if is_single else "d", value), "little")
     if isinstance(getattr(returns, "value", returns), float):
         gate.returns = stubs.RETURNS_FLOAT
+        return
+    # The function may return a double instead. But a caller may count on the other register.
+    gate.value = value
+    if effects := spared_results(this_process().isa, target):
+        gate.returns = stubs.returns_of(effects) & (stubs.RETURNS_INTEGER | stubs.RETURNS_FLOAT)
+        if not gate.returns and returns is not None and _may_return_its_argument():
+            gate.returns = stubs.RETURNS_INTEGER
     else:
-        # The function may return a double. But a direct caller may count on that register.
-        gate.value = value
-        gate.returns = stubs.RETURNS_INTEGER | stubs.RETURNS_FLOAT * (
-            not _is_called_directly(target)
-        )
-
-
-def _is_called_directly(target: Target) -> bool:
-    """Whether a caller may have been compiled knowing which registers the function spares."""
-    if target.module is None or target.exported is None or target.exported.other & 3:
-        return True
-    is_program = any(each.p_type == c.PT_INTERP for each in target.module.binary.file.segments)
-    return is_program and not target.module.binary.soname
+        gate.returns = stubs.RETURNS_INTEGER | stubs.RETURNS_FLOAT * (not is_local(target))
 
 
 def _patcher_for(target: Target, method: str) -> Patcher:
@@ -135,7 +155,7 @@ def _patcher_for(target: Target, method: str) -> Patcher:
         key = (kind, kind.identity(target))
         known = _patchers.get(key)
         try:
-            if known is None or (not _stacked_on(known) and known.is_stale()):
+            if known is None or not known.is_usable():
                 known = _patchers[key] = kind(this_process(), target)
         except HookError as refusal:
             refusals.append(f"{kind.method}: {refusal}")
@@ -175,6 +195,7 @@ class Hook:
         self._patcher = _patcher_for(target, method)
         self._next, self._next_slot = stubs.stubs().switch(self._patcher.original)
         self._entry = self._next
+        self._was_refused = False  # another restore() then tries again
         self._errors: list[BaseException] = []
         like = prototype or ctypes.CFUNCTYPE(ctypes.c_int)
         self._original = callbacks.with_errno(like._restype_, like._argtypes_, like)(self._next)
@@ -196,8 +217,7 @@ class Hook:
             if self in _active:
                 raise HookError(f"this hook on {self._label} is applied already")
             try:
-                if not _stacked_on(self._patcher):
-                    self._patcher.install()
+                self._patcher.install()
             except HookError as error:
                 raise HookError(f"cannot hook {self._label}: {error}") from None
             _active.append(self)
@@ -207,14 +227,18 @@ class Hook:
     def restore(self) -> None:
         """Undo the hook, if it is active. Then raise the first exception that it met, if any."""
         with self._patcher.process.own_work:
-            if self in _active:
+            was_active = self in _active
+            if was_active:
                 _active.remove(self)
                 _link(self._patcher)
                 self._next_slot.value = self._patcher.original
-                try:
-                    if not _stacked_on(self._patcher):
-                        self._patcher.remove()
-                except HookError as error:
+            try:
+                if (was_active or self._was_refused) and not _stacked_on(self._patcher):
+                    self._was_refused = False
+                    self._patcher.remove()
+            except HookError as error:
+                self._was_refused = True
+                if was_active:
                     raise HookError(
                         f"cannot restore {self._label}: {error}; nothing was written"
                     ) from None

@@ -36,7 +36,12 @@ def slots_for(
     for module in modules:
         for slot, wanted in slots_named(isa, module, exported.name):
             value = int.from_bytes(read(slot, 8), "little")
-            is_unbound = module.holds(value) and value != module.bias + wanted.value
+            # A slot that leads to its own library's function may hold the local entry.
+            own = module.bias + wanted.value
+            value = (
+                own if value == own + code_of(module.binary).local_entry(wanted.other) else value
+            )
+            is_unbound = module.holds(value) and value != own
             if value == address or (
                 is_unbound and _binds_to(modules, wanted) == (home, exported.value)
             ):

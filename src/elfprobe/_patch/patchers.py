@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from elfprobe._elf import constants as c
 from elfprobe._errors import HookError
@@ -20,6 +20,7 @@ from elfprobe._patch.stubs import RESOLVE, Gate, stubs
 from elfprobe._patch.target import Target
 from elfprobe._process.local import LocalProcess
 from elfprobe._process.maps import mapping_at
+from elfprobe._process.plan import Plan, Write
 
 _ANONYMOUS_CODE_READ = 64
 
@@ -35,6 +36,7 @@ class Patcher(ABC):
     def __init__(self, process: LocalProcess, target: Target) -> None:
         self.process = process
         self.target = target
+        self._mark: Write | None = None  # while it is installed, its first write
 
     @classmethod
     @abstractmethod
@@ -42,18 +44,45 @@ class Patcher(ABC):
         """Targets with equal identities share one patcher, on which their hooks stack."""
 
     @abstractmethod
-    def install(self) -> None: ...
+    def _installing(self) -> Plan: ...
 
     @abstractmethod
-    def remove(self) -> None: ...
+    def _removing(self) -> Plan: ...
 
-    def is_stale(self) -> bool:
-        """Whether what was planned no longer describes the code."""
-        return self.target.module is not None and self.target.module not in self.process.modules()
+    def _is_untouched(self) -> bool:
+        """Whether the function is as it was when the patch was planned."""
+        return True
 
-    def _require_loaded(self) -> None:
-        if Patcher.is_stale(self):
+    def _is_loaded(self) -> bool:
+        return self.target.module is None or self.target.module in self.process.modules()
+
+    def _holds(self, state: Literal["old", "new"]) -> bool:
+        write = self._mark
+        return bool(
+            write and self.process.read(write.address, len(write.new)) == getattr(write, state)
+        )
+
+    def is_usable(self) -> bool:
+        """Whether a new hook can share it. Its library may be a new one in the same place."""
+        return self._is_loaded() and (self._holds("new") if self._mark else self._is_untouched())
+
+    def install(self) -> None:
+        if not self._is_loaded():
             raise HookError("its library was unloaded")
+        if not self._holds("new"):
+            plan = self._installing()
+            self.process.apply(plan)
+            self._mark = plan.writes[0]
+
+    def remove(self) -> None:
+        if self._mark is None:
+            return
+        if not self._is_loaded():
+            raise HookError("its library was unloaded")
+        if self._holds("old"):
+            raise HookError("its library was unloaded and loaded again, or someone else undid it")
+        self.process.apply(self._removing())
+        self._mark = None
 
 
 class InlinePatcher(Patcher):
@@ -81,7 +110,7 @@ class InlinePatcher(Patcher):
                 for _, to, is_call in isa.branches(function.code, function.address)
             ):
                 raise HookError("a branch lands inside the patch")
-        if self.is_stale():
+        if not self._is_untouched():
             raise HookError("someone else has patched its entry")
         detours: list[Detour] = []
 
@@ -110,19 +139,14 @@ class InlinePatcher(Patcher):
     def identity(cls, target: Target) -> object:
         return target.address
 
-    def is_stale(self) -> bool:
-        return (
-            super().is_stale()
-            or self.process.read(self.target.address, len(self._expected)) != self._expected
-        )
+    def _is_untouched(self) -> bool:
+        return self.process.read(self.target.address, len(self._expected)) == self._expected
 
-    def install(self) -> None:
-        self._require_loaded()
-        self.process.apply(self._plan)
+    def _installing(self) -> Plan:
+        return self._plan
 
-    def remove(self) -> None:
-        self._require_loaded()
-        self.process.apply(self._plan.undone())
+    def _removing(self) -> Plan:
+        return self._plan.undone()
 
 
 class GotPatcher(Patcher):
@@ -150,8 +174,7 @@ class GotPatcher(Patcher):
     def identity(cls, target: Target) -> object:
         return target.module, target.exported
 
-    def install(self) -> None:
-        self._require_loaded()
+    def _installing(self) -> Plan:
         self._redirection = imports.Redirection(
             self.process,
             self._home,
@@ -161,11 +184,10 @@ class GotPatcher(Patcher):
             self._resolver,
             c.STT_GNU_IFUNC,
         )
-        self.process.apply(self._redirection.plan)
+        return self._redirection.plan
 
-    def remove(self) -> None:
-        self._require_loaded()
-        self.process.apply(self._redirection.undoing(self.process))
+    def _removing(self) -> Plan:
+        return self._redirection.undoing(self.process)
 
 
 BY_PRIORITY: list[type[Patcher]] = sorted(

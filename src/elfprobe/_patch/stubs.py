@@ -10,13 +10,15 @@ from collections.abc import Callable
 from functools import cache
 
 from elfprobe._bytes import align_up
+from elfprobe._isa.interface import Effects
 from elfprobe._patch.planning import LARGEST_DETOUR, STUB_ALIGNMENT
 from elfprobe._process.local import LocalProcess, this_process
 
 _HALF = 1 << 16  # of an area: code first, then slots. It is a whole page everywhere.
 
 CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK = range(6)
-RETURNS_INTEGER, RETURNS_FLOAT, RETURNS_AGGREGATE = 1, 2, 4
+# A gate's `returns` has a bit for each of two words, and then for each vector register.
+RETURNS_INTEGER, RETURNS_FLOAT, RETURNS_AGGREGATE = 1, 1 << 2, (1 << 10) - 1
 GUARDED, NOT_FROM_INTERPRETER, NOT_FROM_GIL, NOT_AFTER_VFORK = 1, 2, 4, 8
 
 
@@ -35,6 +37,10 @@ class Gate(ctypes.Structure):
 
 def address_of(function: object) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+def returns_of(effects: Effects) -> int:
+    return sum(1 << at for at in effects.words) + sum(4 << at for at in effects.vectors)
 
 
 class _Area:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from elfprobe._elf.symbols import Symbol, split_version
+from elfprobe._elf import constants as c
+from elfprobe._elf.symbols import Symbol, SymbolTable, split_version
 from elfprobe._errors import HookError, NotFoundError, require
 from elfprobe._names import demangle, near_matches
 from elfprobe._patch.code import code_of
@@ -27,11 +29,23 @@ class Target(NamedTuple):
     module: Module | None
     exported: Symbol | None
 
+    def is_named(self, pattern: str) -> bool:
+        """Whether any name that the function is exported under matches."""
+        if self.module is None:
+            return False
+        table = code_of(self.module.binary).tables[0]
+        value = self.exported.value if self.exported else self.address - self.module.bias
+        return any(re.fullmatch(pattern, each.name) for each in _symbols_at(table, value))
+
     @property
     def returns_twice(self) -> bool:
         """Such a function cannot be called from a frame that is gone by its second return."""
-        name = self.exported.name if self.exported else ""
-        return re.fullmatch(r"_*((sig)?setjmp|vfork|(get|swap)context)", name) is not None
+        return self.is_named(r"_*((sig)?setjmp|vfork|(get|swap)context)")
+
+
+@lru_cache(maxsize=16)
+def _symbols_at(table: SymbolTable, value: int) -> list[Symbol]:
+    return [table[at] for at, row in enumerate(table.raw()) if row[4] == value and row[3]]
 
 
 def find_target(process: LocalProcess, library: Library, symbol: str | int) -> Target:
@@ -55,7 +69,10 @@ def find_target(process: LocalProcess, library: Library, symbol: str | int) -> T
     if library is None:
         raise NotFoundError(f"no loaded library defines a function {symbol!r}")
     own = code_of(modules[0].binary).tables[0]
-    if own.search(split_version(symbol)[0]):
+    namesakes = own.search(split_version(symbol)[0])
+    if versions := [each.version or "none" for each in namesakes if each.section != "UND"]:
+        hint = f"; its versions are {', '.join(versions)}"
+    elif namesakes:
         hint = "; it imports it, so name the library that defines it, or None"
     else:
         hint = near_matches(symbol, (each.name for each in own if each.name[:1] == symbol[:1]))
@@ -66,7 +83,7 @@ def _library(modules: list[Module], library: str | os.PathLike[str] | ctypes.CDL
     if isinstance(library, ctypes.CDLL):  # a handle is a link map, which begins with the bias
         bias = ctypes.c_uint64.from_address(library._handle).value
         matches, name = [module for module in modules if module.bias == bias], str(library._name)
-    elif "/" in (name := os.fspath(library)):
+    elif "/" in (name := os.fsdecode(library)):
         matches = [module for module in modules if module.binary.path == os.path.realpath(name)]
     else:
         # `libz` also means libz.so.1.2.13, and auditwheel's libz-1a2b3c4d.so.1.
@@ -133,8 +150,11 @@ def _at_address(process: LocalProcess, pointer: object) -> Target:
     if code.is_inside_function(address - module.bias):
         raise HookError(f"cannot hook {address:#x}: it is inside a function, not at its start")
     table = code.tables[0]
-    rows = enumerate(table.raw())
-    index = next((at for at, row in rows if row[4] + module.bias == address and row[3]), None)
-    if index is None:
-        return Target(f"{address:#x} in {module.binary.name}", address, module, None)
-    return _resolved(process, module, table[index])
+    if exported := _symbols_at(table, address - module.bias):
+        return _resolved(process, module, exported[0])
+    # A pointer to strlen is one to the implementation that its resolver chose.
+    for at, (_, info, _, section, value, _) in enumerate(table.raw()):
+        is_indirect = info & 0xF == c.STT_GNU_IFUNC and section
+        if is_indirect and process.resolve_ifunc(module.bias + value) == address:
+            return _resolved(process, module, table[at])
+    return Target(f"{address:#x} in {module.binary.name}", address, module, None)
