@@ -35,6 +35,7 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND EXISTS ${CMAKE_SOURCE_DIR}/native/hook/gate_$
                      native/hook/gate_${cpu}.S)
   target_compile_options(hook PRIVATE ${unobtrusive})
   target_link_options(hook PRIVATE -Wl,-z,now)
+  target_link_libraries(hook PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
 if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND EXISTS ${CMAKE_SOURCE_DIR}/native/agent/entry_${cpu}.S)

@@ -74,6 +74,7 @@ notify_tracer:
  * that is the stack pointer plus 4. */
     .p2align 4
     .cfi_startproc
+    .cfi_personality 0x1b, on_unwind
     .cfi_def_cfa sp, 4
     .cfi_escape 0x16, 31, 2, 0x8f, 0    /* sp is unchanged */
     .cfi_escape 0x10, 30, 7, 0x8e, 8, 0x94, 4, 0x8e, 0, 0x22    /* x30 is at x30 + *(uint32_t *)(x30 + 8) */

@@ -290,6 +290,7 @@ agent_notify:
  * address is. The frame needs a CFA unlike its neighbours', so that is the stack pointer plus 4. */
     .p2align 4
     .cfi_startproc
+    .cfi_personality 0x1b, on_unwind
     .cfi_def_cfa rsp, 4
     /* rsp = rsp + 8 * (rip % 16 >= 10) */
     .cfi_escape 0x16, 7, 11, 0x77, 0, 0x80, 0, 0x3f, 0x1a, 0x3a, 0x2a, 0x33, 0x24, 0x22

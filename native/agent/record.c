@@ -129,14 +129,33 @@ static uint32_t node_for(struct block *block, uint32_t parent, uint32_t id)
     return parent;
 }
 
-static inline bool open_frame(struct shared *shared, struct block *block, uint32_t id, uint64_t stack_pointer, bool is_tail)
+/* A signal handler has jumped out of the agent, which may have been half way through a frame. */
+__attribute__((noinline, cold)) static void recount_open_calls(struct block *block)
 {
-    /* A signal handler has interrupted the agent, unless the mark is from deeper in the stack:
-     * then a handler jumped out and left it behind. */
-    if (block->busy > stack_pointer)
+    for (uint64_t at = 0; at <= block->depth && at < DEEPEST; at++)
+        block->counters[block->frames[at].id % MOST_IDS].open = 0;
+    for (uint64_t at = 0; at < block->depth && at < DEEPEST; at++)
+        block->counters[block->frames[at].id % MOST_IDS].open++;
+}
+
+/* Fails if a signal handler has interrupted the agent. A mark from deeper in the stack is no
+ * sign of that: a handler jumped out and left it behind. */
+static inline bool mark_busy(struct block *block, uint64_t stack_pointer)
+{
+    uint64_t earlier = block->busy;
+    if (earlier > stack_pointer)
         return false;
     block->busy = stack_pointer;
     COMPILER_BARRIER();
+    if (earlier)
+        recount_open_calls(block);
+    return true;
+}
+
+static inline bool open_frame(struct shared *shared, struct block *block, uint32_t id, uint64_t stack_pointer, bool is_tail)
+{
+    if (!mark_busy(block, stack_pointer))
+        return false;
     uint64_t now = ticks(), depth;
     /* Frames at or below this one were left by a longjmp or an exception. */
     while ((depth = block->depth) && block->frames[(depth - 1) % DEEPEST].stack_pointer < stack_pointer + !is_tail)
@@ -144,6 +163,7 @@ static inline bool open_frame(struct shared *shared, struct block *block, uint32
     if (depth < DEEPEST) {
         uint32_t node = shared->settings.has_stacks ? node_for(block, depth ? block->frames[depth - 1].node : 0, id) : 0;
         block->frames[depth] = (struct frame){stack_pointer, now, 0, id, node};
+        COMPILER_BARRIER();
         block->counters[id].open++;
         block->depth = depth + 1;
     }
@@ -205,14 +225,22 @@ INTERNAL void on_return(uint64_t stack_pointer, uint64_t result)
     uint64_t now = ticks();
     struct shared *shared = config.shared;
     struct block *block = shared && shared->settings.is_enabled ? block_in(known_slot()) : NULL;
-    if (!block || block->busy > stack_pointer)
+    if (!block || !mark_busy(block, stack_pointer))
         return;
-    block->busy = stack_pointer;
-    COMPILER_BARRIER();
     while (block->depth && block->frames[(block->depth - 1) % DEEPEST].stack_pointer <= stack_pointer)
         close_frame(shared, block, now);
     COMPILER_BARRIER();
     block->busy = 0;
     if (__builtin_expect(block->awaited.stack_pointer == stack_pointer, 0))
         finish_role(block, result);
+}
+
+/* The return stubs' personality routine: an exception that passes a stub ends its call. */
+INTERNAL int on_unwind(int version, int actions)
+{
+    enum { CLEANUP_PHASE = 2, CONTINUE_UNWIND = 8 };
+    struct block *block = config.shared && config.shared->settings.is_enabled ? block_in(known_slot()) : NULL;
+    if (version == 1 && actions & CLEANUP_PHASE && block && block->depth)
+        on_return(block->frames[(block->depth - 1) % DEEPEST].stack_pointer, 1);
+    return CONTINUE_UNWIND;
 }

@@ -4,6 +4,7 @@
  * says: GCC leaves values in scratch registers that it knows a local function spares.
  */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
 #include <pthread.h>
@@ -20,7 +21,7 @@ struct registers {
 };
 
 /* ORIGINAL calls on and notes the result; FALLBACK gives that result, or else calls on. */
-enum kind { CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK };
+enum kind { CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK, YIELD };
 enum { RETURNS_INTEGER = 1, RETURNS_FLOAT = 4 }; /* and each next register has the next bit */
 enum { GUARDED = 1, NOT_FROM_INTERPRETER = 2, NOT_FROM_GIL = 4, NOT_AFTER_VFORK = 8 };
 enum { DEEPEST_NESTING = 8, SILENT_MILLISECONDS = 2000, LONGEST_MILLISECONDS = 60000 };
@@ -58,13 +59,14 @@ static uintptr_t errno_offset, dlsym_return_address;
 static uintptr_t thread_pointer(void) { return (uintptr_t)&depth; /* or a fixed distance from it */ }
 
 static long process_id;
+static int loader_work; /* how many threads run Python code with the loader's lock */
 
-static void note_process_id(void) { process_id = system_call(SYS_getpid, 0, 0, 0, 0); }
+static void start_process(void) { process_id = system_call(SYS_getpid, 0, 0, 0, 0), loader_work = 0; }
 
 __attribute__((constructor)) static void set_up(void)
 {
-    note_process_id();
-    pthread_atfork(NULL, NULL, note_process_id);
+    start_process();
+    pthread_atfork(NULL, NULL, start_process);
     errno_offset = (uintptr_t)&errno - thread_pointer();
 }
 
@@ -182,13 +184,47 @@ static uint64_t call_original(const struct gate *gate, struct registers *registe
     return 0;
 }
 
+EXPORT int add_loader_work(int amount) { return __atomic_add_fetch(&loader_work, amount, __ATOMIC_SEQ_CST); }
+
+/* Before a function that takes the loader's lock: waiting for it with the GIL would deadlock that
+ * Python code. `target` and `value` are PyEval_SaveThread and PyEval_RestoreThread. */
+static void yield_gil(const struct gate *gate)
+{
+    for (int waited = 0; LOAD(loader_work) && waited < LONGEST_MILLISECONDS && gate->holds_gil(); waited++) {
+        void *state = ((void *(*)(void))gate->target)();
+        sleep_for(1000000);
+        ((void (*)(void *))gate->value)(state);
+    }
+}
+
+static void (*volatile under_lock)(void);
+
+static void (*run_under_lock(void))(void)
+{
+    if (under_lock)
+        under_lock();
+    return nothing;
+}
+
+/* dlsym holds the loader's lock while it runs a resolver, and nothing else lends that lock out. */
+EXPORT void loader_lock_landmark(void) __attribute__((ifunc("run_under_lock")));
+
+EXPORT void holding_the_loader(void *this_library, void (*work)(void))
+{
+    under_lock = work;
+    dlsym(this_library, "loader_lock_landmark");
+    under_lock = NULL;
+}
+
 /* Tells Python that the loader is here, holding its lock. A thread without the GIL must not wait
  * for it, since its holder may want that lock. It leaves a request in `calls`, and waits for the
  * answer in `value` only as long as a pulse in `times` shows that the GIL changes hands. */
 static void watch(struct gate *gate, struct registers *registers)
 {
     if (gate->holds_gil()) {
+        add_loader_work(1);
         call(gate, registers, NULL);
+        add_loader_work(-1);
         return;
     }
     uint64_t request = __atomic_add_fetch(&gate->calls, 1, __ATOMIC_SEQ_CST);
@@ -220,6 +256,10 @@ uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t ca
     case ORIGINAL:
     case FALLBACK:
         return call_original(gate, registers, stack);
+    case YIELD:
+        if (!own_work)
+            yield_gil(gate);
+        return gate->next;
     case WATCH:
         if (!own_work)
             watch(gate, registers);

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Self
 
 from elfprobe._errors import Error
@@ -166,6 +167,7 @@ class _Helper:
 
 
 def _serve(descriptor: int) -> None:
+    import fcntl
     import socket
 
     from elfprobe._trace import outside
@@ -175,14 +177,20 @@ def _serve(descriptor: int) -> None:
 
     def send(answer: object) -> None:
         data = pickle.dumps(answer)
-        channel.sendall(len(data).to_bytes(8) + data)
+        with suppress(ConnectionError):
+            channel.sendall(len(data).to_bytes(8) + data)
 
     options, pid, command = pickle.load(channel.makefile("rb"))
     for number in (signal.SIGTERM, signal.SIGINT):  # the process may have ended before we are told
         signal.signal(number, lambda *_: None)
+    if pid:  # the only thing that can arrive from now on is our parent's end
+        fcntl.fcntl(channel, fcntl.F_SETSIG, signal.SIGTERM)
+        fcntl.fcntl(channel, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(channel, fcntl.F_SETFL, os.O_ASYNC)
     try:
         start, subject = (outside.attach, pid) if pid else (outside.run, command)
         send(start(subject, options, None, lambda _: send(None)))
     except (Error, OSError) as error:
         send(error)
-    channel.recv(1)  # the timeline's file lives only as long as we do
+    with suppress(ConnectionError):
+        channel.recv(1)  # the timeline's file lives only as long as we do

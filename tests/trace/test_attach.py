@@ -9,9 +9,10 @@ from contextlib import contextmanager
 import pytest
 
 import elfprobe
+from elfprobe._process import ptrace
 from elfprobe._process.maps import read_maps
-from support import cli, cli_json
-from support.tracing import calls, needs_ptrace
+from support import ELFPROBE, cli, cli_json
+from support.tracing import calls, needs_ptrace, only
 
 pytestmark = needs_ptrace
 
@@ -108,5 +109,44 @@ def test_a_process_that_execs_as_we_attach(trace_case):
                 document = cli_json("trace", "-p", process.pid, "--duration", "300ms", "-F", "leaf")
                 assert (calls(document)["leaf"] > 0, document["skipped"]) == (True, [])
             assert process.poll() is None
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("letters", ["l", "lfs", "e."])
+def test_a_process_that_never_keeps_still(trace_case, letters):
+    program = trace_case("churn")
+    with subprocess.Popen([program, str(10**9), letters], cwd=program.parent) as process:
+        try:
+            for _ in range(5):
+                options = ["--duration", "100ms", *only("next_round", "plug_a", "indirect")]
+                assert cli_json("trace", "-p", process.pid, *options, timeout=60)["skipped"] == []
+            assert process.poll() is None
+        finally:
+            process.kill()
+
+
+def test_a_process_outlives_a_tracer_that_is_killed_at_work(trace_case):
+    command, endless = [trace_case("hazards_fixed"), "exec_again"], {"ROUNDS": str(10**9)}
+    with subprocess.Popen(command, env=endless) as process:
+        try:
+            for step in range(15):
+                attach = [*ELFPROBE, "trace", "-p", str(process.pid), "-F", "leaf"]
+                with subprocess.Popen(attach, stderr=subprocess.PIPE) as tracer:
+                    assert b"tracing process" in tracer.stderr.readline()
+                    time.sleep(0.05 + step / 1000)
+                    tracer.kill()
+            time.sleep(0.1)
+            assert process.poll() is None
+        finally:
+            process.kill()
+
+
+def test_a_process_whose_main_thread_has_ended(trace_case):
+    with subprocess.Popen([trace_case("churn"), str(10**9), "z"]) as process:
+        try:
+            while ptrace.status_field(process.pid, "State") != "Z":
+                time.sleep(0.01)
+            assert "main thread" in cli("trace", "-p", process.pid, status=2).stderr
         finally:
             process.kill()

@@ -299,3 +299,10 @@ def test_an_empty_result_has_a_reason():
     assert "stripped" in cli("trace", "--", "sleep", "0").stderr
     assert "-x leaves" in in_shell("trace -x getpid -- true").stderr
     assert "it is the loader" in in_shell("trace -- /lib64/ld-linux-x86-64.so.2 /bin/true").stderr
+
+
+def test_a_command_that_spawns_goes_on_after_the_duration(trace_case):
+    options = ["-F", "next_round", "--duration", "300ms"]
+    for _ in range(3):
+        document = traced([trace_case("churn"), "400", "sss"], *options, timeout=60)[1]
+        assert calls(document).get("next_round", 0) < 1200

@@ -93,6 +93,26 @@ def test_an_exec_is_not_taken_for_overwritten_probes(trace_case):
     assert (calls(document), document["skipped"]) == ({"leaf": 150}, [])
 
 
+@pytest.mark.parametrize("letters", ["lfs", "lz"])
+def test_libraries_that_come_and_go_among_other_threads(trace_case, letters):
+    document = same_as_untraced([trace_case("churn"), "50", letters], *only("plug_a", "at_load"))
+    assert_counts(document, {"plug_a": 50, "at_load": 50})
+
+
+def test_go_is_counted(trace_case):
+    document = same_as_untraced([trace_case("stacks")])
+    assert (
+        rows(document)["main.deep"] | {"calls": 10_000, "total_ns": None}
+        == rows(document)["main.deep"]
+    )
+
+
+def test_times_of_calls_that_do_not_return(trace_case):
+    found = rows(same_as_untraced([trace_case("leaving")], *only("throws", "catches", "counts")))
+    assert found["catches"]["self_ns"] > 299_000_000 > found["throws"]["total_ns"]
+    assert found["counts"]["total_ns"] > 0.7 * found["counts"]["self_ns"]
+
+
 @pytest.mark.parametrize("program", ["throw", "throw_own_unwinder", "throw_static"])
 def test_exceptions(trace_case, program):
     assert_counts(same_as_untraced([trace_case(program)], *only(*THROWING)), THROWING)

@@ -1,10 +1,13 @@
 """Tracing a block of this process. It also runs on AArch64, under emulation."""
 
+import _ctypes
 import ctypes
 import gc
 import json
 import os
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -87,3 +90,32 @@ def test_a_load_that_cannot_be_served_in_time_is_said(trace_case):
     with elfprobe.trace("at_load", library="libplug_late.so") as recording:
         assert load(bytes(trace_case("libplug_late.so"))) == 1
     assert "kept the GIL" in recording.skipped()[0].reason
+
+
+def test_blocks_while_other_threads_load_libraries(trace_case, monkeypatch):
+    monkeypatch.chdir(trace_case("libplug_a.so").parent)
+    native, is_over = ctypes.CDLL(trace_case("libchurn.so")), threading.Event()
+
+    def load_with_the_gil(path):
+        while not is_over.wait(0.002):
+            _ctypes.dlclose(ctypes.CDLL(path)._handle)
+
+    def trace_some_blocks():
+        for _ in range(2 if "TEST_CC" in os.environ else 5):
+            with elfprobe.trace("getppid", "indirect") as recording:
+                os.getppid()
+                time.sleep(0.02)
+            assert {row.name: row.calls for row in recording.functions()}["getppid"] == 1
+
+    native.toggle_loading()
+    try:
+        trace_some_blocks()
+    finally:
+        native.toggle_loading()
+    with ThreadPoolExecutor() as pool:
+        loads = pool.map(load_with_the_gil, [trace_case(f"libplug_{name}.so") for name in "ab"])
+        try:
+            trace_some_blocks()
+        finally:
+            is_over.set()
+        assert list(loads) == [None, None]

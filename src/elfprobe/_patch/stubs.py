@@ -16,7 +16,7 @@ from elfprobe._process.local import LocalProcess, this_process
 
 _HALF = 1 << 16  # of an area: code first, then slots. It is a whole page everywhere.
 
-CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK = range(6)
+CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK, YIELD = range(7)
 # A gate's `returns` has a bit for each of two words, and then for each vector register.
 RETURNS_INTEGER, RETURNS_FLOAT, RETURNS_AGGREGATE = 1, 1 << 2, (1 << 10) - 1
 GUARDED, NOT_FROM_INTERPRETER, NOT_FROM_GIL, NOT_AFTER_VFORK = 1, 2, 4, 8

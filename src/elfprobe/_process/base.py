@@ -22,8 +22,8 @@ _STACK_ROOM = 1 << 27
 
 
 class Process(ABC):
-    def __init__(self, pid: int | str, isa: Isa) -> None:
-        self.pid = pid
+    def __init__(self, thread: int | str, isa: Isa) -> None:
+        self.thread = thread
         self.isa = isa
         self._known_modules: dict[object, Module | None] = {}
         self._last: tuple[Sequence[Mapping], list[Module]] = ((), [])
@@ -83,12 +83,12 @@ class Process(ABC):
         return loader.exported(name) if loader else None
 
     def maps(self) -> Sequence[Mapping]:
-        return read_maps(self.pid)
+        return read_maps(self.thread)
 
     def modules(self) -> list[Module]:
         maps = self.maps()
         if maps is not self._last[0]:
-            self._last = maps, modules_in(self.pid, maps, self._known_modules)
+            self._last = maps, modules_in(self.thread, maps, self._known_modules)
         return self._last[1]
 
     def map_near(self, low: int, high: int, size: int) -> int:

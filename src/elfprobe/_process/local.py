@@ -6,6 +6,7 @@ import ctypes
 import mmap
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -70,6 +71,8 @@ class LocalProcess(Process):
         self.library = ctypes.PyDLL(_native.path_of("hook"))
         self.own_work = _OwnWork(self.library)
         word, pointer = ctypes.c_uint64, ctypes.c_void_p
+        releasing_the_gil = ctypes.CFUNCTYPE(None, pointer, pointer)
+        self._holding_the_loader = releasing_the_gil(("holding_the_loader", self.library))
         self.library.commit.argtypes = (pointer, word, pointer, word, ctypes.c_bool, word, pointer)
 
     def read(self, address: int, size: int) -> bytes:
@@ -109,6 +112,27 @@ class LocalProcess(Process):
     def biases_in_load_order(self) -> list[int]:
         biases = (ctypes.c_uint64 * _MOST_MODULES)()
         return biases[: self.library.biases_in_load_order(biases, _MOST_MODULES)]
+
+    def holding_the_loader(self, work: Callable[[], object]) -> None:
+        """Run `work` while no library can come or go. Only for a tracer: see `yield_gil`."""
+        errors: list[BaseException] = []
+
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+
+        callback = ctypes.CFUNCTYPE(None)(guarded)
+        while self.library.add_loader_work(1) > 1:
+            self.library.add_loader_work(-1)
+            time.sleep(0.001)
+        try:
+            self._holding_the_loader(self.library._handle, callback)
+        finally:
+            self.library.add_loader_work(-1)
+        if errors:
+            raise errors[0]
 
     def holds_code(self, address: int) -> bool:
         mapping = mapping_at(self.maps(), address)

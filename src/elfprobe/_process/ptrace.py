@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import signal
+
+from elfprobe._errors import NotFoundError, UnsupportedError
 
 CONT, GETREGS, SETREGS, DETACH, SYSCALL = 7, 12, 13, 17, 24
 GETEVENTMSG, GETREGSET, SETREGSET, SEIZE, INTERRUPT, LISTEN = (
@@ -15,7 +18,7 @@ GETEVENTMSG, GETREGSET, SETREGSET, SEIZE, INTERRUPT, LISTEN = (
     0x4207,
     0x4208,
 )
-GETSIGMASK, SETSIGMASK = 0x420A, 0x420B
+SETOPTIONS, GETSIGMASK, SETSIGMASK = 0x4200, 0x420A, 0x420B
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
 SYSCALL_STOP = signal.SIGTRAP | 0x80
@@ -23,7 +26,9 @@ WAIT_ALL = 0x40000000
 
 _YAMA = "kernel.yama.ptrace_scope"
 _MARK_SYSCALLS = 1
-_EVENTS = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT)
+_OPTIONS = _MARK_SYSCALLS | sum(
+    1 << each for each in (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC)
+)
 _NT_X86_XSTATE, _LARGEST_XSTATE = 0x202, 1 << 14
 
 _ptrace = ctypes.CFUNCTYPE(
@@ -47,8 +52,24 @@ def request(kind: int, thread: int, data: object = None, address: int = 0) -> No
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def seize(thread: int) -> None:
-    request(SEIZE, thread, _MARK_SYSCALLS | sum(1 << event for event in _EVENTS))
+def seize(thread: int, stops_at_exit: bool) -> None:
+    request(SEIZE, thread, _OPTIONS | stops_at_exit << EVENT_EXIT)
+
+
+def seize_process(pid: int, is_child: bool) -> None:
+    """Seize its first thread, or say what stands in the way."""
+    try:
+        seize(pid, stops_at_exit=is_child)
+    except ProcessLookupError:
+        raise NotFoundError(f"there is no process {pid}") from None
+    except OSError as error:
+        has_none = error.errno == errno.ENOSYS
+        cause = "this system has no ptrace" if has_none else _why_forbidden(pid, is_child)
+        raise UnsupportedError(f"cannot trace process {pid}: {cause}") from None
+
+
+def stop_at_exit(thread: int) -> None:
+    request(SETOPTIONS, thread, _OPTIONS | 1 << EVENT_EXIT)
 
 
 def registers(thread: int) -> Registers:
@@ -78,11 +99,14 @@ def set_vector_state(thread: int, state: bytes) -> None:
     )
 
 
-def swap_signal_mask(thread: int, mask: int) -> int:
-    old = ctypes.c_uint64()
-    request(GETSIGMASK, thread, ctypes.byref(old), 8)
+def signal_mask(thread: int) -> int:
+    mask = ctypes.c_uint64()
+    request(GETSIGMASK, thread, ctypes.byref(mask), 8)
+    return mask.value
+
+
+def set_signal_mask(thread: int, mask: int) -> None:
     request(SETSIGMASK, thread, ctypes.byref(ctypes.c_uint64(mask)), 8)
-    return old.value
 
 
 def event_message(thread: int) -> int:
@@ -96,13 +120,15 @@ def status_field(pid: int, name: str) -> str:
         return next((line.split()[1] for line in status if line.startswith(f"{name}:")), "")
 
 
-def why_forbidden(pid: int, is_child: bool) -> str:
+def _why_forbidden(pid: int, is_child: bool) -> str:
     """Which setting stands in the way, and what to do about it."""
     try:
         with open("/proc/sys/kernel/yama/ptrace_scope") as setting:
             scope = int(setting.read())
     except OSError:
         scope = 0
+    if status_field(pid, "State") == "Z":
+        return "it has ended, or its main thread has; start it under `elfprobe trace`"
     if (tracer := status_field(pid, "TracerPid")) != "0":
         return f"process {tracer} traces it already; end that debugger or tracer first"
     if os.geteuid() and os.stat(f"/proc/{pid}/status").st_uid != os.geteuid():

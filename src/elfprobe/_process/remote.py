@@ -8,7 +8,7 @@ import os
 import signal
 import struct
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from elfprobe._errors import HookError
@@ -16,10 +16,9 @@ from elfprobe._isa.select import isa_of
 from elfprobe._process import ptrace
 from elfprobe._process.base import Process
 from elfprobe._process.libc import ANONYMOUS, MAP_FIXED_NOREPLACE
-from elfprobe._process.maps import Mapping, read_maps
 from elfprobe._process.plan import Plan
 
-SYS_CLOSE, SYS_MMAP, SYS_MPROTECT, SYS_MUNMAP, SYS_MADVISE, SYS_GETPID = 3, 9, 10, 11, 28, 39
+SYS_CLOSE, SYS_MMAP, SYS_MPROTECT, SYS_MUNMAP, SYS_MADVISE = 3, 9, 10, 11, 28
 SYS_OPEN, SYS_MEMFD_CREATE = 2, 319
 
 _NO_SYSCALL = 2**64 - 1
@@ -36,9 +35,28 @@ _FAULTS = (
 )
 _ALL_BUT_FAULTS = 2**64 - 1 - sum(1 << number - 1 for number in _FAULTS)
 
+# What a borrowed thread runs. We stop it at the first `syscall`, and put its registers back. If we
+# are killed before that, the rest does it, from a frame on the stack.
+_STUB = bytes.fromhex(
+    "4889c7 b827000000"  # a function returns here: its result goes to rdi, and the call is getpid
+    "0f05"  # syscall
+    "b80e000000 bf02000000 4889e6 31d2 41ba08000000 0f05"  # rt_sigprocmask(SIG_SETMASK, rsp)
+    "58 58 59 5a 5e 5f 4158 4159 415a 415b"  # pop the mask, and then the scratch registers
+    "48cf"  # iretq, which pops the others that are listed below
+)
+_STUB_SYSCALL, _STUB_ROOM = 8, 128
+_IN_THE_FRAME = (
+    "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "rip", "cs", "eflags", "rsp", "ss",
+)  # fmt: skip
+
+
+def _will_restart(values: ptrace.Registers) -> bool:
+    """Such a system call resumes at its own instruction."""
+    return bool(values.orig_rax != _NO_SYSCALL and -516 <= values.rax - 2**64 <= -512)
+
 
 class ThreadLost(ProcessLookupError):
-    """The borrowed thread is exiting. `status` is its wait status, which is still to be handled."""
+    """An exit or an exec has ended the thread. Its wait `status` is still to be handled."""
 
     def __init__(self, thread: int, status: int) -> None:
         super().__init__(errno.ESRCH, "the process has ended")
@@ -49,18 +67,20 @@ class ThreadLost(ProcessLookupError):
 class RemoteProcess(Process):
     """One address space. After an exec it reads as empty, so the new program is never touched."""
 
-    pid: int
+    thread: int  # a living one, since the first may have ended; while borrowing, the stopped one
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, wait_for: Callable[[int], int]) -> None:
+        """`wait_for` gives a thread's next wait status. It must keep the other threads going."""
         super().__init__(pid, isa_of(pid))
+        self.pid = pid
+        self._wait_for = wait_for
         self._memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
         weakref.finalize(self, os.close, self._memory)
-        self.thread = pid  # the stopped one
         self.stopped: list[int] = []  # the others, while all are stopped
         self._saved: ptrace.Registers | None = None
         self._stack = 0
-        self._syscall_at = 0
-        self._is_ours = True
+        self._stub_at = 0
+        self._loss: ThreadLost | None = None
         # Stops a thread for one call, when none is borrowed.
         self.lender: Callable[[], AbstractContextManager[int]] | None = None
 
@@ -71,8 +91,9 @@ class RemoteProcess(Process):
         except OSError:  # only a living address space knows that nothing is mapped there
             return False
 
-    def maps(self) -> Sequence[Mapping]:
-        return read_maps(self.thread)  # the first thread may have ended
+    def require_present(self) -> None:
+        if self.is_gone:
+            raise ProcessLookupError(errno.ESRCH, "the program has ended")
 
     def read(self, address: int, size: int) -> bytes:
         with suppress(OSError, OverflowError):
@@ -108,8 +129,7 @@ class RemoteProcess(Process):
         for thread in self.stopped:
             with suppress(ProcessLookupError):
                 values = ptrace.registers(thread)
-                # A system call that will be restarted resumes at its own instruction.
-                rewind = 2 * (values.orig_rax != _NO_SYSCALL and -516 <= values.rax - 2**64 <= -512)
+                rewind = 2 * _will_restart(values)
                 if values.rip in moves:
                     values.rip = moves[values.rip]
                 elif rewind and values.rip - rewind in moves:
@@ -123,20 +143,19 @@ class RemoteProcess(Process):
 
     @contextmanager
     def borrowing(self, thread: int) -> Iterator[None]:
-        """Run system calls and functions on a stopped thread, which then goes on unaware.
-
-        Its registers are put back after each, so that it survives if we are killed in between.
-        """
-        if self.is_gone:
-            raise ProcessLookupError(errno.ESRCH, "the process has started another program")
+        """Run system calls and functions on a stopped thread, which then goes on unaware."""
+        self.require_present()
         self.thread = thread
-        self._is_ours = True
+        self._loss = None
         self._saved = ptrace.registers(thread)
         self._stack = self._saved.rsp - _STACK_CLEARANCE
         try:
             yield
         finally:
             self._saved = None
+            if self._stub_at and not self._loss:
+                self.fill(self._stub_at, bytes(len(_STUB)))
+            self._stub_at = 0
 
     def move_stack(self, values: ptrace.Registers) -> None:
         """Give the borrowed thread other registers to go on with."""
@@ -155,13 +174,13 @@ class RemoteProcess(Process):
                 return self.syscall(number, *arguments)
 
         def prepare(values: ptrace.Registers) -> None:
-            values.rip, values.rax = self._syscall_instruction(), number
+            values.rip, values.rax = self._stub() + _STUB_SYSCALL, number
             for name, value in zip(
                 ("rdi", "rsi", "rdx", "r10", "r8", "r9"), arguments, strict=False
             ):
                 setattr(values, name, value)
 
-        result = self._run(prepare, is_call=False)
+        result: int = self._run(prepare).rax
         if result > 2**64 - 4096:
             raise OSError(2**64 - result, os.strerror(2**64 - result))
         return result
@@ -172,56 +191,57 @@ class RemoteProcess(Process):
                 return self.call(function, *arguments)
 
         def prepare(values: ptrace.Registers) -> None:
-            # It returns to a system call instruction, where ptrace stops it with no breakpoint.
-            values.rip, values.rsp = function, (self._stack & -16) - 8
+            values.rip, values.rsp = function, values.rsp - 8
             values.eflags &= ~_DIRECTION_FLAG
-            self.fill(values.rsp, struct.pack("Q", self._syscall_instruction()))
+            self.fill(values.rsp, struct.pack("Q", self._stub()))
             for name, value in zip(("rdi", "rsi", "rdx", "rcx"), arguments, strict=False):
                 setattr(values, name, value)
 
         state = ptrace.vector_state(self.thread)
         try:
-            return self._run(prepare, is_call=True)
+            return int(self._run(prepare).rdi)
         finally:
             with suppress(ProcessLookupError):
                 ptrace.set_vector_state(self.thread, state)
 
-    def _run(self, prepare: Callable[[ptrace.Registers], None], is_call: bool) -> int:
+    def _run(self, prepare: Callable[[ptrace.Registers], None]) -> ptrace.Registers:
+        """Returns the registers after the stub's system call."""
         assert self._saved is not None
+        if self._loss:  # its id may be the new program's by now
+            raise self._loss
+        mask = ptrace.signal_mask(self.thread)
         values = ptrace.Registers.from_buffer_copy(self._saved)
+        if _will_restart(values):
+            values.rip, values.rax = values.rip - 2, values.orig_rax
+        frame = struct.pack("15Q", mask, *(getattr(values, name) for name in _IN_THE_FRAME))
+        values.rsp, values.orig_rax = (self._stack - len(frame)) & -16, _NO_SYSCALL
+        self.fill(values.rsp, frame)
+        end = (self._stub() + _STUB_SYSCALL + 2, values.rsp)
         prepare(values)
-        values.orig_rax = _NO_SYSCALL
-        end = (self._syscall_instruction() + 2, values.rsp + 8 * is_call)
-        mask = ptrace.swap_signal_mask(self.thread, _ALL_BUT_FAULTS)
         ptrace.set_registers(self.thread, values)
         try:
+            ptrace.set_signal_mask(self.thread, _ALL_BUT_FAULTS)
             while (values.rip, values.rsp) != end or values.orig_rax == _NO_SYSCALL:
                 values = self._resume(ptrace.SYSCALL)
-            result = values.orig_rax
-            if is_call:
-                values.orig_rax = SYS_GETPID
-                ptrace.set_registers(self.thread, values)
-            values = self._resume(ptrace.SYSCALL)
-            return int(result if is_call else values.rax)
+            return self._resume(ptrace.SYSCALL)
         finally:
-            with suppress(ProcessLookupError):
-                # From this kind of stop, the kernel restarts an interrupted system call.
-                if self._is_ours:
-                    ptrace.request(ptrace.INTERRUPT, self.thread)
-                    self._resume(ptrace.CONT)
-                    ptrace.set_registers(self.thread, self._saved)
-                    ptrace.swap_signal_mask(self.thread, mask)
+            # From this kind of stop, the kernel restarts an interrupted system call.
+            if not self._loss:
+                ptrace.request(ptrace.INTERRUPT, self.thread)
+                self._resume(ptrace.CONT)
+                ptrace.set_signal_mask(self.thread, mask)
+                ptrace.set_registers(self.thread, self._saved)
 
     def _resume(self, how: int) -> ptrace.Registers:
         """Run to the next system call, or with CONT to the stop that was asked for."""
         must_stop = False
         while True:
             ptrace.request(how, self.thread)
-            status = os.waitpid(self.thread, ptrace.WAIT_ALL)[1]
+            status = self._wait_for(self.thread)
             event, number = status >> 16, status >> 8 & 0xFF
-            if not os.WIFSTOPPED(status) or event == ptrace.EVENT_EXIT:
-                self._is_ours = False
-                raise ThreadLost(self.thread, status)
+            if not os.WIFSTOPPED(status) or event in (ptrace.EVENT_EXIT, ptrace.EVENT_EXEC):
+                self._loss = ThreadLost(self.thread, status)
+                raise self._loss
             if number == ptrace.SYSCALL_STOP or (event == ptrace.EVENT_STOP and how == ptrace.CONT):
                 if must_stop:
                     os.kill(self.pid, signal.SIGSTOP)
@@ -230,15 +250,20 @@ class RemoteProcess(Process):
                 raise HookError(f"a call in the process met {signal.Signals(number).name}")
             must_stop |= not event and number == signal.SIGSTOP
 
-    def _syscall_instruction(self) -> int:
-        if not self._syscall_at:
-            code = (each for each in self.maps() if "x" in each.permissions)
+    def _stub(self) -> int:
+        """It lies in the padding at the end of some code, for as long as a thread is borrowed."""
+        if not self._stub_at:
+            code = (each for each in self.maps() if each.permissions == "r-xp" and each.path)
             for mapping in sorted(code, key=lambda each: each.path != "[vdso]"):
-                offset = self.read(mapping.start, mapping.end - mapping.start).find(b"\x0f\x05")
-                if offset >= 0:
-                    self._syscall_at = mapping.start + offset
-                    break
-        return self._syscall_at
+                address = mapping.end - _STUB_ROOM // 2
+                padding = self.read(mapping.end - _STUB_ROOM, _STUB_ROOM)
+                with suppress(OSError):
+                    if padding.replace(_STUB, bytes(len(_STUB))) == bytes(_STUB_ROOM):
+                        self.fill(address, _STUB)
+                        self._stub_at = address
+                        return address
+            raise HookError("none of its code can be written to")
+        return self._stub_at
 
     def resolve_ifunc(self, resolver: int) -> int:
         return self.call(resolver)

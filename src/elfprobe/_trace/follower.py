@@ -29,6 +29,7 @@ _ERESTARTNOHAND = 514
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGWINCH, signal.SIGURG)
 _CHECK_SECONDS, _CHECK_SECONDS_A_PROBE = 0.02, 2e-4
 _STOP_PATIENCE_SECONDS = 10
+_AT_ONCE = os.WNOHANG | ptrace.WAIT_ALL
 
 
 class Follower:
@@ -40,29 +41,55 @@ class Follower:
         self.signal_times: dict[int, float] = {}  # when the root last received each signal
         self.process_of: dict[int, int] = {}  # every thread that we trace
         self.probes: dict[int, RemoteProbes] = {}
+        self.backlog: list[tuple[int, int]] = []  # events that someone else has waited for
         self._unannounced: dict[int, int] = {}  # new threads whose creator's event is still to come
         self._held: dict[int, int] | None = None  # while stopping: each stopped thread's status
         self._deferred: dict[int, int] = {}  # threads that needed us then, and are still stopped
         self._holding: Callable[[int], bool] = bool
+        self._is_waiting = self._is_detached = False
+        self._exited: set[int] = set()  # first threads, which linger while others run
         self._next_check = 0.0
 
     def poll(self) -> None:
         """Handle all that has happened."""
-        with suppress(ChildProcessError):
-            while (event := os.waitpid(-1, os.WNOHANG | ptrace.WAIT_ALL))[0]:
-                self.handle(*event)
+        while (event := self._next_event())[0]:
+            self.handle(*event)
         while self._deferred:
             self.handle(*self._deferred.popitem())
         if time.monotonic() > self._next_check:
             count = sum(self._check(each) for each in list(self.probes.values()))
             self._next_check = time.monotonic() + _CHECK_SECONDS + count * _CHECK_SECONDS_A_PROBE
 
+    def _next_event(self) -> tuple[int, int]:
+        with suppress(ChildProcessError):
+            return self.backlog.pop(0) if self.backlog else os.waitpid(-1, _AT_ONCE)
+        return 0, 0
+
     def is_at_exec(self, pid: int) -> bool:
         return self._deferred.get(pid, 0) >> 16 == ptrace.EVENT_EXEC
 
+    def open_process(self, pid: int) -> RemoteProcess:
+        return RemoteProcess(pid, self._wait_for)
+
+    def threads_of(self, pid: int) -> list[int]:
+        """Those that are alive."""
+        threads = (thread for thread, owner in self.process_of.items() if owner == pid)
+        return [thread for thread in threads if thread not in self._exited]
+
+    def _wait_for(self, thread: int) -> int:
+        """Another thread may hold a lock that this one wants, or be ending it by an exec."""
+        self._is_waiting = True
+        try:
+            while (event := os.waitpid(-1, ptrace.WAIT_ALL))[0] != thread:
+                self.handle(*event)
+            return event[1]
+        finally:
+            self._is_waiting = False
+
     def _check(self, probes: RemoteProbes) -> int:
-        with suppress(Error, OSError):
-            probes.process.thread = probes.process.pid
+        pid = probes.process.pid
+        with suppress(Error, OSError, IndexError):
+            probes.process.thread = self.threads_of(pid)[0] if pid in self._exited else pid
             return probes.check()
         return 0
 
@@ -70,6 +97,12 @@ class Follower:
         self._deferred.pop(thread, None)  # a thread that has gone on was killed
         if not os.WIFSTOPPED(status):
             self._ended(thread, status)
+        elif self._is_detached:  # it could not stop then, as in vfork
+            with suppress(ProcessLookupError):
+                ptrace.request(ptrace.DETACH, thread, 0 if status >> 16 else status >> 8)
+        elif thread not in self.process_of and status >> 16 == ptrace.EVENT_EXIT:
+            with suppress(ProcessLookupError):  # an exec may be waiting for it
+                ptrace.request(ptrace.CONT, thread)
         elif thread not in self.process_of:
             self._unannounced[thread] = status
         else:
@@ -83,6 +116,8 @@ class Follower:
     def _ended(self, thread: int, status: int) -> None:
         self.process_of.pop(thread, None)
         self.probes.pop(thread, None)
+        self._unannounced.pop(thread, None)
+        self._exited.discard(thread)
         self.recorder.retire(thread=thread)
         if thread == self.root:
             self.status = (
@@ -94,7 +129,8 @@ class Follower:
         if event == ptrace.EVENT_EXEC:
             self._forget_program(pid)
         is_notified = not event and number == signal.SIGURG and _is_notifying(thread)
-        if self._held is not None and (is_notified or event == ptrace.EVENT_EXEC):
+        is_busy = self._held is not None or self._is_waiting
+        if is_busy and (event == ptrace.EVENT_EXEC or (is_notified and pid in self.probes)):
             self._deferred[thread] = status
             return
         if event == ptrace.EVENT_STOP:
@@ -105,7 +141,7 @@ class Follower:
                 self._release(thread, status)
             return
         if event in (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE):
-            self._created(pid, ptrace.event_message(thread))
+            self._created(pid, ptrace.event_message(thread), event == ptrace.EVENT_VFORK)
         elif event == ptrace.EVENT_EXEC:
             self._replaced(pid)
         elif event == ptrace.EVENT_EXIT:
@@ -132,13 +168,13 @@ class Follower:
             self.is_root_stopped = is_job_stop
         ptrace.request(ptrace.LISTEN if is_job_stop else ptrace.CONT, thread)
 
-    def _created(self, creator: int, new: int) -> None:
+    def _created(self, creator: int, new: int, shares_memory: bool) -> None:
         is_thread = os.path.exists(f"/proc/{creator}/task/{new}")
         if os.path.exists(f"/proc/{new}"):
             self.process_of[new] = creator if is_thread else new
-            if not is_thread and creator in self.probes:
+            if not (is_thread or shares_memory) and creator in self.probes:
                 with suppress(OSError):
-                    self.probes[new] = self.probes[creator].copy_for(RemoteProcess(new))
+                    self.probes[new] = self.probes[creator].copy_for(self.open_process(new))
         if new in self._unannounced:
             self.handle(new, self._unannounced.pop(new))
 
@@ -146,6 +182,9 @@ class Follower:
         if (former := ptrace.event_message(pid)) != pid:
             self.process_of.pop(former, None)
         self.probes.pop(pid, None)
+        self._exited.discard(pid)
+        if self._held:
+            self._held.pop(pid, None)
         self.recorder.retire(process=pid)
 
     def _replaced(self, pid: int) -> None:
@@ -157,7 +196,7 @@ class Follower:
         with self._reporting(pid):
             if _elf_class(pid) != 2:
                 raise Error("it is a 32-bit program")
-            probes = self.probes[pid] = RemoteProbes(RemoteProcess(pid), self.recorder)
+            probes = self.probes[pid] = RemoteProbes(self.open_process(pid), self.recorder)
             with probes.process.borrowing(pid):
                 probes.after_exec()
 
@@ -165,8 +204,10 @@ class Follower:
         if self.recorder.options.timeline:
             with suppress(OSError), open(f"/proc/{thread}/comm", errors="replace") as name:
                 self.recorder.thread_names[thread] = name.read().strip()
-        if thread == pid and pid in self.probes:
-            self._check(self.probes[pid])
+        if thread == pid:
+            if pid in self.probes and not self._is_waiting:
+                self._check(self.probes[pid])
+            self._exited.add(pid)
 
     def _notified(self, thread: int, pid: int) -> None:
         probes = self.probes.get(pid)
@@ -208,7 +249,7 @@ class Follower:
             return is_ours and thread != already and only in (0, thread)
 
         def running() -> list[int]:
-            wanted = filter(is_wanted, self.process_of)
+            wanted = filter(is_wanted, self.process_of.keys() - self._exited)
             return [each for each in wanted if each not in held and each not in self._deferred]
 
         held: dict[int, int] = {}
@@ -220,7 +261,7 @@ class Follower:
                     ptrace.request(ptrace.INTERRUPT, thread)
             deadline = time.monotonic() + _STOP_PATIENCE_SECONDS
             while waiting := running():
-                event = os.waitpid(-1, os.WNOHANG | ptrace.WAIT_ALL)
+                event = self._next_event()
                 if event[0]:
                     self.handle(*event)
                 elif not signal.sigtimedwait([signal.SIGCHLD], 0.002) and (
@@ -230,9 +271,13 @@ class Follower:
                     break
             stopped = (each for each in (*held, *self._deferred) if each in self.process_of)
             yield list(filter(is_wanted, stopped))
+        except ThreadLost as lost:
+            held.pop(lost.thread, None)
+            self.handle(lost.thread, lost.status)
+            raise ProcessLookupError(lost.errno, lost.strerror) from None
         finally:
             self._held = None
-            for thread, status in held.items():
+            for thread, status in list(held.items()):
                 if thread in self.process_of:
                     with suppress(ProcessLookupError):
                         self._release(thread, status)
@@ -255,6 +300,7 @@ class Follower:
             self.process_of.clear()
             self.probes.clear()
             self._deferred.clear()
+        self._is_detached = True
 
 
 def restart_if_interrupted(thread: int) -> None:

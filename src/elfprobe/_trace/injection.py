@@ -101,15 +101,17 @@ class RemoteProbes(Probes):
             self._unregistered = program
             self._start(are_relocated=False)
             return
-        address = loader.exported("_dl_debug_state")
-        if address is None or loader.exported("_r_debug") is None:
+        if not (loader.exported("_dl_debug_state") and loader.exported("_r_debug")):
             raise HookError(f"its loader, {loader.binary.name}, is not glibc's")
         if not self.process.auxiliary(_AT_SECURE):
             self._preload(program)
-        self.plant(loader, {address: Site(watch="loader")})
+        self.prepare_loader_watch()
+        self.commit()
 
-    def watches_the_loader(self) -> bool:
-        return not self.watches
+    def prepare_loader_watch(self) -> None:
+        loader = self.process.loader()
+        if loader and (address := loader.exported("_dl_debug_state")):
+            self._prepare(loader, {address: Site(watch="loader")})
 
     def needs_constructor_watch(self, module: Module) -> bool:
         return super().needs_constructor_watch(module) or module == self._unregistered

@@ -7,14 +7,14 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from elfprobe import _native
 from elfprobe._errors import Error, HookError, UnsupportedError
 from elfprobe._isa.select import has_shadow_stack
 from elfprobe._names import demangle
-from elfprobe._patch.stubs import WATCH, Gate, address_of, stubs
+from elfprobe._patch.stubs import WATCH, YIELD, Gate, address_of, stubs
 from elfprobe._process.local import LocalProcess, this_process
 from elfprobe._process.modules import Module
 from elfprobe._trace.probes import Probes
@@ -25,7 +25,20 @@ from elfprobe._trace.selection import Options
 _POLL_SECONDS = 0.005
 _POLLS_A_CHECK = 20
 _PULSE_SECONDS = 0.1
+_LIBC = ("libc.so.6", "libdl.so.2", "libpthread.so.0")
+_TAKE_THE_LOADERS_LOCK = ("dlopen", "dlclose", "dlsym", "dlvsym", "dladdr", "pthread_create")
+_SAVE_THREAD = address_of(ctypes.pythonapi.PyEval_SaveThread)
+_RESTORE_THREAD = address_of(ctypes.pythonapi.PyEval_RestoreThread)
 _TOO_LATE = "another thread kept the GIL as it was loaded, so its first calls may be missing"
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    agent().ignore_this_thread(True)
+    try:
+        yield
+    finally:
+        agent().ignore_this_thread(False)
 
 
 class LocalProbes(Probes):
@@ -39,13 +52,24 @@ class LocalProbes(Probes):
         if has_shadow_stack("self"):
             self.untimed_because = "the process has a hardware shadow stack"
 
+    def watches_in(self, module: Module) -> dict[int, str]:
+        events = {}
+        if module == self.process.loader():
+            events = {"_dl_debug_state": "loader"}
+        elif module.binary.soname in _LIBC:
+            events = dict.fromkeys(_TAKE_THE_LOADERS_LOCK, "lock")
+        return {at: event for name, event in events.items() if (at := module.exported(name))}
+
     def watch_stub(self, address: int, event: str, module: Module, following: int) -> bytes:
+        if event == "lock":
+            gate = Gate(YIELD, following, _SAVE_THREAD, value=_RESTORE_THREAD)
+            return self.process.isa.jump(address, stubs().gate(gate))
+
         def serve() -> None:
             if probes := reference():
                 probes.quietly(lambda: probes.on_watch(event, module))
 
         reference = weakref.ref(self)  # the callback is kept for ever
-
         callback = ctypes.CFUNCTYPE(None)(serve)
         gate = Gate(WATCH, following, address_of(callback))
         stubs().kept.append(callback)
@@ -77,20 +101,30 @@ class LocalProbes(Probes):
             gate.value = 2**64 - 1
 
     def start(self) -> None:
-        self.prepare(are_relocated=True)
-        self.commit()
+        """First the watches, which make it safe to keep the loader still for the rest."""
+
+        def plant(modules: list[Module] | None) -> None:
+            self.is_passive = modules is not None
+            self.prepare(are_relocated=True, modules=modules)
+            self.commit()
+
+        self.quietly(lambda: plant([*filter(self.watches_in, self.process.modules())]))
+        with _unrecorded():
+            self.process.holding_the_loader(lambda: self.quietly(lambda: plant(None)))
+
+    def remove(self) -> None:
+        with self.process.own_work:
+            self.is_over = True
+            self.process.apply(self.removal())
 
     def quietly(self, work: Callable[[], object]) -> None:
         """Do the tracer's work without recording it, or letting a failure reach the loader."""
-        agent().ignore_this_thread(True)
         try:
-            with self.process.own_work:
+            with _unrecorded(), self.process.own_work:
                 if not self.is_over:
                     work()
         except (Error, OSError) as error:
             self.recorder.note(f"some probes may be missing: {error}")
-        finally:
-            agent().ignore_this_thread(False)
 
 
 class Inside:
@@ -126,19 +160,11 @@ class Inside:
         Inside._current = self._probes
         ctypes.c_void_p.in_dll(agent(), "agent_config").value = self._recorder.shared.value
         for work in (self._pulse, self._help):
-            helper = threading.Thread(target=self._unrecorded, args=(work,), daemon=True)
+            helper = threading.Thread(target=_unrecorded()(work), daemon=True)
             helper.start()
             self._helpers.append(helper)
         self._is_ready.wait()
-        self._probes.quietly(self._probes.start)
-
-    @staticmethod
-    def _unrecorded(work: Callable[[], None]) -> None:
-        agent().ignore_this_thread(True)
-        try:
-            work()
-        finally:
-            agent().ignore_this_thread(False)
+        self._probes.start()
 
     def _pulse(self) -> None:
         """Show the threads that wait for `_help` that it is only slow, not shut out of the GIL."""
@@ -175,9 +201,7 @@ class Inside:
             return trace
         self._recorder.disable()
         try:
-            with self._probes.process.own_work:
-                self._probes.is_over = True
-                self._probes.process.apply(self._probes.removal())
+            self._probes.process.holding_the_loader(self._probes.remove)
         finally:
             self._is_done.set()
             for helper in self._helpers:

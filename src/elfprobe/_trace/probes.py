@@ -21,9 +21,9 @@ from elfprobe._patch.planning import STUB_ALIGNMENT, plan_detour
 from elfprobe._process.base import Process
 from elfprobe._process.modules import Module
 from elfprobe._process.plan import Plan
-from elfprobe._trace import launches
+from elfprobe._trace import go, launches
 from elfprobe._trace.recorder import Recorder
-from elfprobe._trace.selection import Choice, is_fragment, is_go, why_untimeable
+from elfprobe._trace.selection import Choice, is_fragment, why_untimeable
 
 AGENT_NAME = "libelfprobe_agent.so"
 _OWN_LIBRARIES = (AGENT_NAME, "libelfprobe_hook.so")
@@ -55,6 +55,10 @@ class Planted:
     redirections: list[Redirection] = field(default_factory=list)
     area: tuple[int, int] | None = None
 
+    def is_in(self, process: Process) -> bool:
+        writes = (plan.writes[0] for _, plan in self.patches)
+        return not self.patches or any(process.read(at, len(new)) == new for at, _, new in writes)
+
 
 class Probes(ABC):
     """`prepare` plans and writes stubs, which no thread can reach yet; `commit` then patches."""
@@ -63,6 +67,7 @@ class Probes(ABC):
         self.process = process
         self.recorder = recorder
         self.agent_entry = 0
+        self.is_passive = False  # until the first modules are done, and in a child forked by then
         self.untimed_because = "--count-only" if recorder.options.count_only else None
         self._planted: dict[Module, tuple[Planted, ...]] = {}
         self._taken: dict[Module, frozenset[int]] = {}
@@ -84,9 +89,14 @@ class Probes(ABC):
         child.process, child._ready = process, []
         child._planted, child._taken = dict(self._planted), dict(self._taken)
         child._waiting = dict(self._waiting)
+        # Another thread may have had a library patched between the fork and our hearing of it.
+        for module, rounds in self._planted.items():
+            child._planted[module] = tuple(each for each in rounds if each.is_in(process))
         return child
 
     def on_watch(self, event: str, module: Module) -> None:
+        if self.is_passive:
+            return
         if event == "constructors":
             self._prepare(module, self._sites(module, self._waiting.pop(module, [])))
         elif self.loader_is_consistent():
@@ -98,29 +108,27 @@ class Probes(ABC):
         debug = self.process.loader_symbol("_r_debug")
         return debug is None or self.process.read(debug + _RT_STATE_OFFSET, 4) == _RT_CONSISTENT
 
-    def prepare(self, are_relocated: bool) -> None:
+    def prepare(self, are_relocated: bool, modules: list[Module] | None = None) -> None:
         """Catch up with the modules that have come and gone."""
-        modules = self.process.modules()
+        modules = modules or self.process.modules()
         for gone in self._seen.difference(modules):
             for planted in self._planted.pop(gone, ()):
                 if planted.area:
                     self.process.release(*planted.area)
             self._taken.pop(gone, None)
             self._waiting.pop(gone, None)
-        program, loader = self.process.program(), self.process.loader()
+        program = self.process.program()
         for module in modules:
             if module not in self._seen and module.binary.name not in _OWN_LIBRARIES:
                 try:
-                    self._prepare_module(module, module == program, module == loader, are_relocated)
+                    self._prepare_module(module, module == program, are_relocated)
                 except FormatError as error:
                     self.recorder.skip("*", module.binary.name, cause_of(error))
         self._seen = frozenset(modules)
 
-    def _prepare_module(
-        self, module: Module, is_program: bool, is_loader: bool, is_relocated: bool
-    ) -> None:
+    def _prepare_module(self, module: Module, is_program: bool, is_relocated: bool) -> None:
         choices = self.recorder.selection.choices(module.binary, is_program)
-        if is_go(module.binary) and not self.untimed_because:
+        if go.is_go(module.binary) and not self.untimed_because:
             self.untimed_because = "Go moves its stacks"
         if (is_program or "san.so" in module.binary.name) and module.exported("__lsan_disable"):
             self.recorder.note(
@@ -133,12 +141,8 @@ class Probes(ABC):
             self._waiting[module] = [each for each in choices if each.symbol.type == "IFUNC"]
         if self.needs_constructor_watch(module):
             self._watch_constructors(module, sites)
-        if (
-            is_loader
-            and (address := module.exported("_dl_debug_state"))
-            and self.watches_the_loader()
-        ):
-            sites.setdefault(address, Site()).watch = "loader"
+        for address, event in self.watches_in(module).items():
+            sites.setdefault(address, Site()).watch = event
         if self.recorder.options.kernels:
             self.recorder.binaries[module.binary.path] = module.binary
             if launches.is_driver(module.binary):
@@ -148,11 +152,12 @@ class Probes(ABC):
                     site.role, site.role_name = role, symbol.name
         self._prepare(module, sites)
 
+    def watches_in(self, module: Module) -> dict[int, str]:
+        """The events to watch for besides a module's constructors, by address."""
+        return {}
+
     def needs_constructor_watch(self, module: Module) -> bool:
         return module in self._waiting
-
-    def watches_the_loader(self) -> bool:
-        return True
 
     def _watch_constructors(self, module: Module, sites: dict[int, Site]) -> None:
         """The first code of a module to run is its .init."""
@@ -184,17 +189,9 @@ class Probes(ABC):
             with suppress(FormatError):
                 self.recorder.selection.choices(module.binary, module == program)
 
-    def plant(self, module: Module, sites: dict[int, Site]) -> None:
-        self._prepare(module, sites)
-        self.commit()
-
     @property
     def has_patches_ready(self) -> bool:
         return bool(self._ready)
-
-    @property
-    def is_behind(self) -> bool:
-        return self._seen != frozenset(self.process.modules())
 
     @property
     def is_cheap_to_check(self) -> bool:
@@ -243,6 +240,8 @@ class Probes(ABC):
             successes.append(partial(self.recorder.planted, site.name, library, "inline"))
         for address, reason in refusals.items():
             exported = [each for each in sites[address].choices if each.symbol.table == ".dynsym"]
+            if sites[address].watch == "lock" and not sites[address].choices:
+                continue  # only a precaution is lost
             if not exported or not self._has_importers(module):
                 self.recorder.skip(sites[address].name, library, reason)
                 continue
@@ -274,7 +273,7 @@ class Probes(ABC):
     ) -> tuple[dict[int, tuple[Function, Entry]], dict[int, str]]:
         """What to displace in each function that can be patched, and why the others cannot."""
         code, isa, read = code_of(module.binary), self.process.isa, self.process.reader()
-        entries, refusals = {}, {}
+        entries, refusals, is_go_module = {}, {}, go.is_go(module.binary)
         for address, site in sites.items():
             try:
                 if not module.holds(address):
@@ -282,14 +281,19 @@ class Probes(ABC):
                 if site.choices and is_fragment(site.choices[0].symbol.name):
                     raise HookError("it is a part of another function, which jumps to it")
                 function = code.function(address - module.bias, module.bias)
+                if is_go_module:
+                    function = go.past_stack_check(function, site.name)
                 entry = isa.entry(function)
-                size = entry.address + entry.size - address
-                if read(address, size) != function.code[:size]:
+                size = entry.address + entry.size - function.address
+                if read(function.address, size) != function.code[:size]:
                     raise HookError("something else has patched its entry")
                 entries[address] = (function, entry)
             except HookError as error:
                 refusals[address] = str(error)
-        refusals |= code.intrusions(isa, list(entries.values()), module.bias)
+        intrusions = code.intrusions(isa, list(entries.values()), module.bias)
+        for address, (function, _) in entries.items():
+            if function.address in intrusions:
+                refusals[address] = intrusions[function.address]
         return {at: each for at, each in entries.items() if at not in refusals}, refusals
 
     def _number(self, choice: Choice, library: str, aliases: list[Choice] | None = None) -> int:

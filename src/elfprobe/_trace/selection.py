@@ -52,12 +52,6 @@ def why_untimeable(name: str) -> str | None:
     return next((why for why, pattern in _UNTIMEABLE.items() if re.fullmatch(pattern, name)), None)
 
 
-def is_go(binary: Binary) -> bool:
-    return not {".go.buildinfo", ".note.go.buildid", ".gopclntab"}.isdisjoint(
-        binary.file.section_names
-    )
-
-
 class Selection:
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -115,6 +109,8 @@ class Selection:
         return Choice((*demerits, symbol.bind == "WEAK", len(name), name), name, symbol)
 
     def why_empty(self) -> str:
+        if not self._library_names:
+            return "tracing ended before the program had been loaded"
         if self._options.exclude:
             return "-x leaves no function to trace"
         return "no function symbol was found; if the program is stripped, try --library or -F"
