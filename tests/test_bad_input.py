@@ -241,3 +241,14 @@ def test_magic_numbers_that_all_lead_to_the_end(tmp_path, kind):
 def test_a_section_of_nothing_but_damaged_containers(tmp_path):
     (tmp_path / "a.o").write_bytes(writers.elf([(".hip_fatbin", 1, b"CCOB" * 1_000_000)]))
     assert "unknown CCOB version" in refusal(tmp_path / "a.o")
+
+
+def test_nothing_to_look_at_is_said(tmp_path):
+    assert "no native code" in cli("inspect", tmp_path).stdout
+    builds = [CUDA / "no_spills.cubin", CUDA / "sm_90.cubin"]
+    assert "no kernel to compare" in cli("diff", *builds, "--no-new-spills", "-F", "typo").stderr
+
+
+def test_compressed_device_code_is_not_taken_for_none():
+    wheel = writers.zip_of({"k.cubin.zst": zstandard.compress((CUDA / "sm_90.cubin").read_bytes())})
+    assert elfprobe.open(wheel).check("sm_70").verdict == "unknown"

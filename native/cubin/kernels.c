@@ -39,6 +39,7 @@ struct reader {
     const struct cubin *cubin;
     uint64_t section_count, symbol_count;
     struct kernel **by_section, **by_symbol;
+    int64_t callee_spills; /* in functions that have a section of their own */
 };
 
 static uint64_t little_endian(const uint8_t *at, int size)
@@ -100,12 +101,13 @@ static void apply_attribute(struct reader *reader, struct kernel *owner, int id,
     } else if (owner && id == MAX_THREADS && value.size == 12) {
         owner->max_threads = figure(little_endian(value.data, 4) * little_endian(value.data + 4, 4) *
                                     little_endian(value.data + 8, 4));
-    } else if (owner && id == ANNOTATIONS) {
-        if (owner->spills == UNKNOWN)
-            owner->spills = 0;
+    } else if (id == ANNOTATIONS) {
+        int64_t *spills = owner ? &owner->spills : &reader->callee_spills;
+        if (*spills == UNKNOWN)
+            *spills = 0;
         /* Pairs of a kind and a code offset: one for each spill or refill instruction. */
         for (uint64_t at = 0; at + 8 <= value.size; at += 8)
-            owner->spills += little_endian(value.data + at, 4) == ANNOTATION_SPILL;
+            *spills += little_endian(value.data + at, 4) == ANNOTATION_SPILL;
     }
 }
 
@@ -156,7 +158,7 @@ static const uint8_t *read_sections(struct reader *reader)
 /* `kernels` has room for one row a symbol. Returns the number of kernels, OUT_OF_MEMORY, or
  * -1 - the offset of a damaged record. */
 __attribute__((visibility("default"))) int64_t cubin_kernels(const struct cubin *cubin,
-                                                             struct kernel *kernels)
+                                                             struct kernel *kernels, int64_t *callee_spills)
 {
     struct reader reader = {
         .cubin = cubin,
@@ -171,5 +173,6 @@ __attribute__((visibility("default"))) int64_t cubin_kernels(const struct cubin 
     int64_t result = collect_entries(&reader, kernels);
     const uint8_t *damaged = result > 0 ? read_sections(&reader) : NULL;
     free(reader.by_section);
+    *callee_spills = reader.callee_spills;
     return damaged ? -1 - (damaged - cubin->image.data) : result;
 }

@@ -70,7 +70,7 @@ struct scope {
     uint64_t entry_at;
     const char *name;
     uint32_t caller, call_file, call_line, call_column;
-    bool is_named, is_mangled, uses_supplement;
+    bool is_named, is_mangled, uses_supplement, is_damaged;
 };
 
 /* What decoding a value depends on. A line table has its own. */

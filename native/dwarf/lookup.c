@@ -91,6 +91,8 @@ static struct answer look_up(struct dwarf *dwarf, uint64_t address, struct frame
         frames[answer.frame_count - 1].function = scope->name;
         if (!scope->name && scope->uses_supplement)
             answer.problem = SUPPLEMENT_MISSING;
+        if (!scope->name && scope->is_damaged)
+            answer.problem = DAMAGED;
         if (scope->caller == NOBODY || answer.frame_count == MOST_FRAMES) {
             answer.wants_symbol = !scope->name || (!scope->is_mangled && unit->entries->is_cplusplus);
             return answer;

@@ -76,8 +76,10 @@ void name_scope(struct unit *unit, struct scope *scope)
     for (int step = 0; source && step < LONGEST_REFERENCE_CHAIN; step++) {
         struct cursor cursor = entries_at(source, offset);
         struct entry entry;
-        if (!read_entry(source, &cursor, &entry))
+        if (!read_entry(source, &cursor, &entry)) {
+            scope->is_damaged = true;
             return;
+        }
         /* In C, a linkage name is an assembler alias such as __GI_malloc: the plain one is better. */
         const char *linkage = string_of(source, attribute(&entry, LINKAGE_NAME));
         if (linkage && linkage[0] == '_' && (linkage[1] == 'Z' || linkage[1] == 'R')) {
@@ -86,8 +88,10 @@ void name_scope(struct unit *unit, struct scope *scope)
             return;
         }
         struct value name = attribute(&entry, NAME), origin = attribute(&entry, ORIGIN);
-        if (!scope->name)
-            scope->name = string_of(source, name);
+        const char *plain = string_of(source, name);
+        scope->is_damaged |= name.form && !(plain && *plain) && !is_in_supplement(name);
+        if (!scope->name && plain && *plain)
+            scope->name = plain;
         scope->uses_supplement |= is_in_supplement(name) || is_in_supplement(origin);
         source = referent_of(source, origin, &offset);
     }

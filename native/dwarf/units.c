@@ -55,6 +55,7 @@ void file_init(struct file *file, struct dwarf *dwarf, const struct bytes *secti
         else
             file->is_damaged = true;
     }
+    file->is_damaged |= sections[listed].size && !file->units.count;
 }
 
 void file_deinit(struct file *file)

@@ -32,6 +32,7 @@ def _demangler() -> Callable[[str], str | None]:
 @lru_cache(maxsize=1 << 15)
 def demangle(name: str) -> str:
     """The source-level form of a C++ or Rust name; any other name unchanged."""
+    name = without_static_prefix(name) if name.startswith("__nv_static_") else name
     # pycxxfilt also reads bare type codes, and would turn a function `f` into `float`.
     if not name.startswith(("_Z", "_R")):
         return name
@@ -40,6 +41,12 @@ def demangle(name: str) -> str:
     if readable is None:
         return name
     return (_as_rust(readable) if "17h" in mangled else readable) + at + label
+
+
+def without_static_prefix(name: str) -> str:
+    """Under -rdc, nvcc puts its file's name and hashes before a name with internal linkage."""
+    prefix = re.match(r"__nv_static_(\d{2,3})_(?=_)", name)
+    return name[prefix.end() + int(prefix[1]) + 1 :] or name if prefix else name
 
 
 def _as_rust(readable: str) -> str:

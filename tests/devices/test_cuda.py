@@ -62,6 +62,15 @@ def test_spills_are_the_local_memory_instructions_that_nvdisasm_shows():
     assert (kernels["sum_on_stack"].stack_bytes, kernels["sum_on_stack"].spills) == (200, 0)
 
 
+def test_relocatable_code_has_its_callees_spills_and_readable_names():
+    path = CUDA / "callee.cubin"
+    spills = {kernel.demangled: kernel.spills for kernel in elfprobe.open(path).kernels()}
+    code = run("nvdisasm", path).partition("\n.text._Z7crowdedPf$1:")[2].partition("\n//-----")[0]
+    assert spills == {"calls": code.count("SpillRefill"), "hidden(int*)": 0}
+    assert spills["calls"] > 0
+    assert elfprobe.symbolize(["hidden"], image=path)[0].frames[0].function == "hidden(int*)"
+
+
 def test_spills_are_unknown_where_the_toolkit_recorded_none():
     assert {kernel.spills for kernel in by_name(CUDA / "cuda11.cubin").values()} == {None}
 

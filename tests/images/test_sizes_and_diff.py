@@ -80,7 +80,7 @@ def test_the_build_directory_changes_nothing():
         ("_ZN3c1036_GLOBAL__N__0123abcd_4_a_cu_89abcdef1kEv", "_ZN3c10{a_cu}1kEv"),
         ("_ZN42_GLOBAL__N__0123abcd_4_a_cu_89abcdef_123451kEv", "_ZN{a_cu}1kEv"),
         ("_ZN34_INTERNAL_0123abcd_4_a_cu_89abcdef1kEv", "_ZN{a_cu}1kEv"),
-        ("__nv_static_25__0123abcd_4_a_cu_89abcdef__Z1kv", "__Z1kv"),
+        ("__nv_static_25__0123abcd_4_a_cu_89abcdef__Z1kv", "_Z1kv"),
         ("_ZL1kv.intern.12ab", "_ZL1kv"),
     ],
 )

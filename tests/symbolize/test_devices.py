@@ -48,6 +48,7 @@ def test_cubin_lines_equal_nvdisasm(build, arch, tmp_path):
         assert [each.frames for each in elfprobe.symbolize(addresses, image=image)] == [
             e.frames for e in results
         ]
+    assert ".text.plain" in run("nvdisasm", relocated)
     starts = re.findall(r": (\w+) +\d+ FUNC", run("readelf", "-sW", relocated))
     assert len(set(starts)) == len(starts) == 7
     assert {int(start, 16) for start in starts} <= set(addresses)

@@ -15,6 +15,7 @@ FORMS = [
     *("lld_layout.so", "no_aranges.so", "discarded.so", "dwz.so", "dwz_sup.so", "linked.so"),
     *("split4.so", "split5.so", "packaged4.so", "packaged5.so", "descriptors.so", "inlined.hsaco"),
     *(f"{cpu}-linux-gnu.debug.o" for cpu in ("i386", "aarch64", "powerpc", "s390x", "mips64el")),
+    *(f"{cpu}-linux-gnu.debug.o" for cpu in ("riscv64", "loongarch64")),
 ]
 
 
@@ -70,6 +71,17 @@ def test_damaged_dwarf_gives_the_symbol_and_a_reason(elf_case, section):
     result = in_outer(writers.flipped(image.read(), header.offset, 16))[0]
     assert result.frames[-1].function == "outer"
     assert "damaged" in result.reason
+
+
+@pytest.mark.parametrize("section", [".debug_str", ".debug_info"])
+@pytest.mark.parametrize("byte", [b"\0", b"\xff"])
+def test_a_wiped_section_gives_the_symbol_and_a_reason(elf_case, section, byte):
+    image = elfprobe.open(elf_case("inlined.so"))
+    (header,) = (each for each in image.elf.sections if each.name == section)
+    data = bytearray(image.read())
+    data[header.offset : header.offset + header.size] = byte * header.size
+    result = in_outer(bytes(data))[0]
+    assert (result.frames[-1].function, "damaged" in result.reason) == ("outer", True)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("split5.so", ".dwo"), ("dwz.so", "dwz")])

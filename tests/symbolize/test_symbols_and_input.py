@@ -74,6 +74,8 @@ def test_what_people_paste(elf_case, name):
         f'"{at:#x}",',
         f"'{at:#x}'",
         "work::spin+4",
+        "<work::spin(long)+4>",
+        "1139 <_ZN4work4spinEl+0x4>",
         "work::spin(long)+0x4",
         "_ZN4work4spinEl+0x4",
     ]
@@ -197,3 +199,8 @@ def test_a_header_or_a_total_is_not_counted(elf_case, line):
     assert "line 2 was skipped" in done.stderr
     assert done.stdout.split()[-4:-2] == ["5", "100.00%"]
     assert "no line was a sample" in cli(*command, input=line, status=2).stderr
+
+
+def test_a_name_that_is_also_a_number(elf_case):
+    (result,) = elfprobe.symbolize(["f65999"], image=elf_case("many_sections.o"))
+    assert result.frames[0].function == "f65999"

@@ -23,7 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-jit", action="store_true", help="PTX does not count at all")
     parser.add_argument(
-        "--strict", action="store_true", help="exit 1 where there would be a warning"
+        "--strict",
+        action="store_true",
+        help="also exit 1 for partial, unknown, or too old a driver",
     )
     options.add_demangle(parser)
     options.add_output(parser, ".json", ".txt")

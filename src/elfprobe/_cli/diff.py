@@ -89,6 +89,8 @@ def run(args: argparse.Namespace) -> int:
 
     options.emit(args, {".txt": text, ".json": json}, always_print=True)
 
+    if (archs or names) and needs_kernels and not (old.breakdown.kernels or new.breakdown.kernels):
+        terminal.say("warning: --arch, -F and -x leave no kernel to compare")
     failures = []
     gained = outcome.new_size - outcome.old_size
     if args.max_growth and gained > (allowed := args.max_growth(outcome.old_size)):

@@ -87,6 +87,10 @@ def member(entry: Entry, head: bytes) -> Entry:
         return entry._replace(kind=kind)
     if entry.step.endswith(".kpack"):
         return entry._replace(kind="external", description="device code for a library elsewhere")
+    if re.search(r"\.(cubin|fatbin|ptx|hsaco)\.(gz|xz|bz2|zstd?)$", entry.step):
+        return entry._replace(
+            kind="external", description="compressed device code (unpack it first)"
+        )
     if not is_named_like_code(entry.step):
         return entry._replace(kind=OTHER)
     description = describe(head)

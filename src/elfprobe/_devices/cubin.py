@@ -6,6 +6,7 @@ NVIDIA does not document these sections. The layouts are those of CUDA 11.8 to 1
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice, repeat
 from struct import Struct
@@ -14,7 +15,8 @@ from elfprobe._bytes import Span
 from elfprobe._devices.kernel import Kernel
 from elfprobe._elf import constants as c
 from elfprobe._elf.file import ElfFile, ElfHeader
-from elfprobe._elf.symbols import table_in
+from elfprobe._elf.symbols import SymbolTable, table_in
+from elfprobe._limits import ENTRIES
 
 _EF_CUDA_ACCELERATORS_V7 = 0x800
 _FIRST_MODERN_ABI = 8
@@ -24,7 +26,10 @@ _FIRST_TOOLKIT_WITH_SPILLS = (12, 9)
 # An attribute is `u8 format, u8 id, u16 x`. In format 4, x bytes follow; otherwise x is the value.
 _ATTRIBUTE = Struct("<BBH")
 _SIZED = 4
-_COMPAT_ARCH_SPECIFIC = 0x09
+_COMPAT_ARCH_SPECIFIC, _ANNOTATIONS, _SPILL = 0x09, 0x55, 1
+_STO_CUDA_ENTRY = 0x10
+# .nv.callgraph begins with pairs of symbols, a caller and its callee.
+_PAIR, _END_OF_CALLS = Struct("<II"), 2**32 - 2
 
 # See native/cubin/kernels.c.
 _FIGURES_PER_KERNEL = 8
@@ -87,13 +92,14 @@ def _tool_note(file: ElfFile) -> bytes:
     return b""
 
 
-def _attributes(info: Span) -> Iterator[tuple[int, int]]:
-    """Yield (id, value) for the attributes that hold a value in place."""
+def _attributes(info: Span) -> Iterator[tuple[int, int | Span]]:
+    """Yield (id, value)."""
     offset = 0
     while offset < info.size:
         form, attribute, value = info.unpack(_ATTRIBUTE, offset, "an attribute")
         offset += _ATTRIBUTE.size
         if form == _SIZED:
+            yield attribute, info.part(offset, value, "an attribute")
             offset += value
         else:
             yield attribute, value
@@ -103,12 +109,15 @@ def kernels(file: ElfFile, arch: str) -> list[Kernel]:
     symtab = file.section_of_type(c.SHT_SYMTAB)
     if symtab is None:
         return []
-    figures = _kernel_figures(file, file.stored(symtab))
+    figures, have_callees_spills = _kernel_figures(file, file.stored(symtab))
     st_names, *columns, spills = (
         figures[at::_FIGURES_PER_KERNEL] for at in range(_FIGURES_PER_KERNEL)
     )
     if not st_names:
         return []
+    if have_callees_spills:
+        extra = _spills_of_callees(file, table_in(file, symtab))
+        spills = [max(own, 0) + extra.get(at, 0) for at, own in zip(st_names, spills, strict=True)]
     # A kernel that does not spill has no record, and neither has any from an older toolkit.
     records_spills = max(spills) >= 0 or (toolkit(file) or (0, 0)) >= _FIRST_TOOLKIT_WITH_SPILLS
     rows = zip(
@@ -123,7 +132,43 @@ def kernels(file: ElfFile, arch: str) -> list[Kernel]:
     return list(map(tuple.__new__, repeat(Kernel), rows))
 
 
-def _kernel_figures(file: ElfFile, symbols: Span) -> list[int]:
+def _spills_of_callees(file: ElfFile, symbols: SymbolTable) -> dict[int, int]:
+    """By a function's st_name. Under -rdc, what a kernel calls is not in its own section."""
+    graph, calls = file.section_named(".nv.callgraph"), defaultdict(list)
+    for caller, callee in file.stored(graph).rows(_PAIR) if graph else ():
+        if callee == _END_OF_CALLS:
+            break
+        calls[caller].append(callee)
+    by_section = {
+        section.sh_info: _spills_in(file.stored(section))
+        for section, name in zip(file.sections, file.section_names, strict=True)
+        if name.startswith(".nv.info.")
+    }
+    rows, totals, work = list(symbols.raw()), {}, 0
+    for root, (st_name, _, other, *_) in enumerate(rows):
+        reached, waiting = set[int](), [root] if other & _STO_CUDA_ENTRY else []
+        while waiting:
+            callees = calls.get(waiting.pop(), ())
+            ENTRIES.enforce(work := work + 1 + len(callees), file.span.locator)
+            fresh = {each for each in callees if each < len(rows)} - reached
+            reached |= fresh
+            waiting += fresh
+        if sections := {rows[each][3] for each in reached - {root}}:
+            totals[st_name] = sum(by_section.get(each, 0) for each in sections)
+    return totals
+
+
+def _spills_in(info: Span) -> int:
+    annotations = (value for attribute, value in _attributes(info) if attribute == _ANNOTATIONS)
+    return sum(
+        kind == _SPILL
+        for value in annotations
+        if isinstance(value, Span)
+        for kind, _ in value.rows(_PAIR)
+    )
+
+
+def _kernel_figures(file: ElfFile, symbols: Span) -> tuple[list[int], bool]:
     import ctypes
 
     from elfprobe import _native
@@ -141,9 +186,14 @@ def _kernel_figures(file: ElfFile, symbols: Span) -> list[int]:
     figures = (ctypes.c_int64 * (symbols.size // c.SYM64_SIZE * _FIGURES_PER_KERNEL))()
     read_kernels = _native.load("cubin").cubin_kernels
     read_kernels.restype = ctypes.c_int64
-    count = read_kernels((_native.Bytes * len(tables))(*map(_native.Bytes.of, tables)), figures)
+    cubin, callee_spills = (
+        (_native.Bytes * len(tables))(*map(_native.Bytes.of, tables)),
+        ctypes.c_int64(),
+    )
+    count = read_kernels(cubin, figures, ctypes.byref(callee_spills))
     if count == _OUT_OF_MEMORY:
         raise MemoryError
     if count < 0:
         raise file.span.error(-1 - count, "damaged: a kernel's records lie outside the cubin")
-    return memoryview(figures).cast("B").cast("q")[: count * _FIGURES_PER_KERNEL].tolist()
+    numbers = memoryview(figures).cast("B").cast("q")[: count * _FIGURES_PER_KERNEL].tolist()
+    return numbers, callee_spills.value > 0

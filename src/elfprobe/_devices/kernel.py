@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from elfprobe._names import demangle
+from elfprobe._names import demangle, without_static_prefix
 
 
 class Kernel(NamedTuple):
@@ -30,7 +30,6 @@ class Kernel(NamedTuple):
 
 
 _PRIVATE_SCOPE = re.compile(r"(\d{2,3})(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}_(\d{1,3})_")
-_STATIC_PREFIX = re.compile(r"^__nv_static_(\d{2,3})_(?=_)")
 _HIP_UNIT_SUFFIX = re.compile(r"\.(intern|static|anon)\.[0-9a-f]+$")
 
 
@@ -40,9 +39,7 @@ def stable_name(name: str) -> str:
     nvcc names an anonymous namespace `_GLOBAL__N__<hash>_<length>_<file>_<hash>`, sometimes with
     a process id behind. The file's name stays: it tells same-named kernels apart.
     """
-    if static := _STATIC_PREFIX.match(name):
-        name = name[static.end() + int(static[1]) :]
-    stable = ""
+    name, stable = without_static_prefix(name), ""
     while scope := _PRIVATE_SCOPE.search(name):
         start, file_end = scope.start(2), scope.end() + int(scope[3])
         # The identifier before may end in a digit, so take only the digits that are needed.

@@ -15,7 +15,7 @@ from elfprobe._elf.file import ElfFile, SectionHeader
 from elfprobe._elf.symbols import static_symbols
 
 # The bytes that each absolute relocation writes. Debug sections hold others only for
-# thread-local variables, except on machines whose linkers move code, which are left out.
+# thread-local variables, and for the sums below.
 _WIDTHS = {
     c.EM_386: {1: 4},
     c.EM_MIPS: {2: 4, 18: 8},
@@ -28,7 +28,25 @@ _WIDTHS = {
     c.EM_AARCH64: {257: 8, 258: 4},
     c.EM_CUDA: {1: 4, 2: 8, 3: 4, 4: 8},
     c.EM_AMDGPU: {3: 8, 6: 4},
+    c.EM_RISCV: {1: 4, 2: 8},
+    c.EM_LOONGARCH: {1: 4, 2: 8},
 }
+# Where the linker may shorten code, a distance is built up by adding and subtracting addresses.
+# Each type has the factor of the old value, the factor of the address, and a field's width in bits.
+_LEB = 0
+_SUMS = {
+    c.EM_RISCV: {
+        **{33 + at: (1, 1, bits) for at, bits in enumerate((8, 16, 32, 64))},
+        **{37 + at: (1, -1, bits) for at, bits in enumerate((8, 16, 32, 64))},
+        **{53 + at: (0, 1, bits) for at, bits in enumerate((6, 8, 16, 32))},
+        52: (1, -1, 6), 60: (0, 1, _LEB), 61: (1, -1, _LEB),
+    },
+    c.EM_LOONGARCH: {
+        **{47 + at: (1, 1, bits) for at, bits in enumerate((8, 16, 24, 32, 64))},
+        **{52 + at: (1, -1, bits) for at, bits in enumerate((8, 16, 24, 32, 64))},
+        105: (1, 1, 6), 106: (1, -1, 6), 107: (1, 1, _LEB), 108: (1, -1, _LEB),
+    },
+}  # fmt: skip
 
 
 def is_unlinked(file: ElfFile) -> bool:
@@ -38,7 +56,8 @@ def is_unlinked(file: ElfFile) -> bool:
 
 
 def is_placed(section: SectionHeader) -> bool:
-    return section.sh_type == c.SHT_PROGBITS and bool(section.sh_flags & c.SHF_ALLOC)
+    """Data stays where it is: in a cubin, a constant's address is its offset in a bank."""
+    return section.sh_type == c.SHT_PROGBITS and bool(section.sh_flags & c.SHF_EXECINSTR)
 
 
 def symbol_addresses(file: ElfFile) -> list[int]:
@@ -72,4 +91,21 @@ def relocated(file: ElfFile, target: int, addresses: list[int]) -> Span:
                 if addend is None:
                     (addend,) = layout.unpack_from(data, offset)
                 layout.pack_into(data, offset, (addresses[symbol] + addend) % (1 << 8 * width))
+            elif rule := _SUMS.get(file.machine, {}).get(kind):
+                if symbol >= len(addresses) or offset >= len(data):
+                    raise entries.error(0, "damaged: a relocation points outside its tables")
+                _add(data, offset, addresses[symbol] + (addend or 0), *rule)
     return Span(bytes(data), contents.locator)
+
+
+def _add(data: bytearray, offset: int, address: int, keeps: int, sign: int, bits: int) -> None:
+    """The field is spread over the low bits of some bytes, whose other bits stay."""
+    step, count = min(bits, 8) or 7, -(-bits // 8)
+    if bits == _LEB:
+        count = next(
+            (at for at, byte in enumerate(data[offset : offset + 10], 1) if byte < 0x80), 0
+        )
+    mask, places = (1 << step) - 1, range(offset, min(offset + count, len(data)))
+    old = sum((data[place] & mask) << step * at for at, place in enumerate(places))
+    for at, place in enumerate(places):
+        data[place] = data[place] & ~mask | (keeps * old + sign * address) >> step * at & mask

@@ -9,7 +9,7 @@ from functools import lru_cache
 from elfprobe._devices import targets
 from elfprobe._devices.kernel import Kernel
 from elfprobe._images.inventory import Holding, Library
-from elfprobe._images.node import Node
+from elfprobe._images.node import FOLDER_KINDS, Node
 from elfprobe._names import printable
 from elfprobe._report.table import UNKNOWN, byte_size, counted, number, table, wrapped
 
@@ -61,6 +61,8 @@ def overview(root: Node, libraries: Sequence[Library], width: int | None) -> Ite
     if libraries:
         rows = (row for each in libraries for row in _library_rows(names[each.node], each))
         yield from table("LIBRARY >SIZE ARCH >STORED >UNPACKED IMAGES", rows)
+    elif root.kind in FOLDER_KINDS and not (root.children() or root.failure):
+        yield "no native code"
 
 
 def _library_rows(name: str, library: Library) -> Iterator[list[str]]:

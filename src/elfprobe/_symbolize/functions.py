@@ -126,7 +126,7 @@ def with_name(candidates: Iterable[Function], spelling: str) -> list[Function]:
         identifier = "" if identifier.startswith("operator") else identifier
         wanted = spelling.replace(" ", "")
         for each in candidates:
-            if each.name.startswith(("_Z", "_R")) and identifier in each.name:
+            if each.name.startswith(("_Z", "_R", "__nv_static_")) and identifier in each.name:
                 text = _CLONE_OR_RUST_HASH.sub("", demangle(each.name))
                 short = _without_parameters(text)
                 forms = (

@@ -88,8 +88,12 @@ class Module:
     def from_symbol(self, name: str, distance: int) -> int:
         found = self.functions_named(name)
         if len(found) != 1:
-            count = f"{len(found)} functions are" if found else "no function is"
-            raise Miss(f"{'ambiguous: ' * bool(found)}{count} named {name} in {self.name}")
+            choices = "; ".join(self._naming(each.name) for each in found[:3])
+            raise Miss(
+                f"ambiguous: {len(found)} functions are named {name} in {self.name} ({choices})"
+                if found
+                else f"no function is named {name} in {self.name}"
+            )
         if found[0].start + distance >= found[0].limit:
             raise Miss(f"{name}+{distance:#x} is past the end of its section")
         return found[0].start + distance

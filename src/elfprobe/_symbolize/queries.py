@@ -26,6 +26,7 @@ _SANITIZER = re.compile(
     rf"#\d+\s+(?:0x{_HEX}\b)?(?:.*?\(([^()]+)\+{_HEX}\))?(?:.*\(BuildId: (\w+)\))?"
 )
 _GLIBC = re.compile(rf"(.*?)(?:\(([^()]*?)(?:([+-]){_HEX})?\))? ?\[0x{_HEX}\]")
+_LABEL = re.compile(r"(?:(?:0x)?[0-9a-f]+ )?<(.+?)(?:\+(0x[0-9a-f]{1,16}|\d{1,19}))?>:?")
 _PERF_SAMPLE = re.compile(rf"{_HEX}\s+\((.+)\)")
 _RELATIVE = re.compile(rf"(.+?)\s*\+\s*{_HEX}(?:/{_HEX})?")
 _NAME = re.compile(r"[A-Za-z_$.][\w$.@]*(?:::.+|[(<].*[)>])?")
@@ -49,6 +50,8 @@ def parse(text: str) -> Query | None:
         return Query(
             int(plain[1], 16), text if text.isalpha() else None, is_absolute=text.isalpha()
         )
+    if label := _LABEL.fullmatch(text):  # gdb's offsets are decimal, and objdump's start with 0x
+        return Query(int(label[2], 16 if "x" in label[2] else 10) if label[2] else 0, label[1])
     if frame := _SANITIZER.match(text):
         absolute = int(frame[1], 16) if frame[1] else None
         if frame[2]:

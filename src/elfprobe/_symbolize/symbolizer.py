@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # An address's image, its point there, and the address to show.
 _Place = tuple[Module, int, int]
+_HEX_WORD = re.compile(r"[a-fA-F][0-9a-fA-F]*")
 _ADDRESSES = range(1 << 64)
 
 
@@ -106,6 +107,22 @@ class Symbolizer:
         return True
 
     def batch(self, addresses: Sequence[int | str]) -> list[Symbolized]:
+        results = self._batch(addresses)
+        # `f1` is a number, but if that leads nowhere, it may have been meant as a name.
+        retries = {
+            at: f"{given}+0"
+            for at, (given, result) in enumerate(zip(addresses, results, strict=True))
+            if not result.frames and isinstance(given, str) and _HEX_WORD.fullmatch(given)
+        }
+        if self._main and retries:
+            retries = {
+                at: text for at, text in retries.items() if self._main.functions_named(text[:-2])
+            }
+            for at, result in zip(retries, self._batch(list(retries.values())), strict=True):
+                results[at] = result
+        return results
+
+    def _batch(self, addresses: Sequence[int | str]) -> list[Symbolized]:
         with suppress(NotFoundError):  # the files of a process that has ended can still answer
             self._read_maps()
         if (
