@@ -31,8 +31,8 @@ else()
 endif()
 
 if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND EXISTS ${CMAKE_SOURCE_DIR}/native/hook/gate_${cpu}.S)
-  add_native_library(hook native/hook/commit.c native/hook/gate.c native/hook/threads.c
-                     native/hook/gate_${cpu}.S)
+  add_native_library(hook native/hook/commit.c native/hook/gate.c native/hook/loader.c
+                     native/hook/threads.c native/hook/gate_${cpu}.S)
   target_compile_options(hook PRIVATE ${unobtrusive})
   target_link_options(hook PRIVATE -Wl,-z,now)
   target_link_libraries(hook PRIVATE ${CMAKE_DL_LIBS})

@@ -4,9 +4,7 @@
  * says: GCC leaves values in scratch registers that it knows a local function spares.
  */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdlib.h>
@@ -14,32 +12,17 @@
 
 #include "hook.h"
 
-/* The registers that return values come first in both arrays. */
-struct registers {
-    uint64_t words[20];
-    uint64_t vectors[32][2];
-};
-
 /* ORIGINAL calls on and notes the result; FALLBACK gives that result, or else calls on. */
 enum kind { CALL, FAIL, RESOLVE, WATCH, ORIGINAL, FALLBACK, YIELD };
 enum { RETURNS_INTEGER = 1, RETURNS_FLOAT = 4 }; /* and each next register has the next bit */
 enum { GUARDED = 1, NOT_FROM_INTERPRETER = 2, NOT_FROM_GIL = 4, NOT_AFTER_VFORK = 8 };
-enum { DEEPEST_NESTING = 8, SILENT_MILLISECONDS = 2000, LONGEST_MILLISECONDS = 60000 };
+enum { DEEPEST_NESTING = 8 };
 
 #ifdef __x86_64__
 enum { AGGREGATE_VECTORS = 2 };
 #else
 enum { AGGREGATE_VECTORS = 8 };
 #endif
-
-struct gate {
-    uint64_t kind, next; /* `next` is what a call that is let through goes on to */
-    uint64_t target, stack_bytes, returns, policy;
-    uint64_t caller_start, caller_end; /* the interpreter's code, or for RESOLVE the loader's */
-    int (*holds_gil)(void);
-    uint64_t value, float_value, error, after, times;
-    uint64_t calls, failed;
-};
 
 void gate_invoke(const struct registers *arguments, uint64_t target, const void *stack,
                  uint64_t stack_bytes, struct registers *results);
@@ -59,14 +42,13 @@ static uintptr_t errno_offset, dlsym_return_address;
 static uintptr_t thread_pointer(void) { return (uintptr_t)&depth; /* or a fixed distance from it */ }
 
 static long process_id;
-static int loader_work; /* how many threads run Python code with the loader's lock */
 
-static void start_process(void) { process_id = system_call(SYS_getpid, 0, 0, 0, 0), loader_work = 0; }
+static void note_process_id(void) { process_id = system_call(SYS_getpid, 0, 0, 0, 0); }
 
 __attribute__((constructor)) static void set_up(void)
 {
-    start_process();
-    pthread_atfork(NULL, NULL, start_process);
+    note_process_id();
+    pthread_atfork(NULL, NULL, note_process_id);
     errno_offset = (uintptr_t)&errno - thread_pointer();
 }
 
@@ -184,62 +166,6 @@ static uint64_t call_original(const struct gate *gate, struct registers *registe
     return 0;
 }
 
-EXPORT int add_loader_work(int amount) { return __atomic_add_fetch(&loader_work, amount, __ATOMIC_SEQ_CST); }
-
-/* Before a function that takes the loader's lock: waiting for it with the GIL would deadlock that
- * Python code. `target` and `value` are PyEval_SaveThread and PyEval_RestoreThread. */
-static void yield_gil(const struct gate *gate)
-{
-    for (int waited = 0; LOAD(loader_work) && waited < LONGEST_MILLISECONDS && gate->holds_gil(); waited++) {
-        void *state = ((void *(*)(void))gate->target)();
-        sleep_for(1000000);
-        ((void (*)(void *))gate->value)(state);
-    }
-}
-
-static void (*volatile under_lock)(void);
-
-static void (*run_under_lock(void))(void)
-{
-    if (under_lock)
-        under_lock();
-    return nothing;
-}
-
-/* dlsym holds the loader's lock while it runs a resolver, and nothing else lends that lock out. */
-EXPORT void loader_lock_landmark(void) __attribute__((ifunc("run_under_lock")));
-
-EXPORT void holding_the_loader(void *this_library, void (*work)(void))
-{
-    under_lock = work;
-    dlsym(this_library, "loader_lock_landmark");
-    under_lock = NULL;
-}
-
-/* Tells Python that the loader is here, holding its lock. A thread without the GIL must not wait
- * for it, since its holder may want that lock. It leaves a request in `calls`, and waits for the
- * answer in `value` only as long as a pulse in `times` shows that the GIL changes hands. */
-static void watch(struct gate *gate, struct registers *registers)
-{
-    if (gate->holds_gil()) {
-        add_loader_work(1);
-        call(gate, registers, NULL);
-        add_loader_work(-1);
-        return;
-    }
-    uint64_t request = __atomic_add_fetch(&gate->calls, 1, __ATOMIC_SEQ_CST);
-    uint64_t pulse = 0;
-    for (int waited = 0, silent = 0; LOAD(gate->value) < request; waited++, silent++) {
-        if (LOAD(gate->times) != pulse)
-            pulse = LOAD(gate->times), silent = 0;
-        if (silent == SILENT_MILLISECONDS || waited == LONGEST_MILLISECONDS) {
-            __atomic_add_fetch(&gate->failed, 1, __ATOMIC_RELAXED);
-            return;
-        }
-        sleep_for(1000000);
-    }
-}
-
 /* Returns where to jump with the saved registers, or 0 to return to the caller. */
 uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t caller, const void *stack)
 {
@@ -262,7 +188,7 @@ uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t ca
         return gate->next;
     case WATCH:
         if (!own_work)
-            watch(gate, registers);
+            watch_the_loader(gate);
         return gate->next;
     }
     if (!(gate->policy & GUARDED)) {
@@ -280,25 +206,4 @@ uint64_t gate_decide(struct gate *gate, struct registers *registers, uint64_t ca
         abort(); /* nothing catches it */
     }
     return 0;
-}
-
-struct load_order {
-    uint64_t *biases, count, capacity;
-};
-
-static int note_bias(struct dl_phdr_info *module, size_t size, void *data)
-{
-    struct load_order *order = data;
-    (void)size;
-    if (order->count < order->capacity)
-        order->biases[order->count++] = module->dlpi_addr;
-    return 0;
-}
-
-/* Here, because a Python callback would want the GIL while the loader's lock is held. */
-EXPORT uint64_t biases_in_load_order(uint64_t *biases, uint64_t capacity)
-{
-    struct load_order order = {biases, 0, capacity};
-    dl_iterate_phdr(note_bias, &order);
-    return order.count;
 }

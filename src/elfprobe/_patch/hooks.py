@@ -20,6 +20,7 @@ from elfprobe._process.local import this_process
 
 _NO_LIMIT = 2**64 - 1
 _STACK_BYTES_UNLESS_STATED = 256
+_SCALAR = stubs.RETURNS_INTEGER | stubs.RETURNS_FLOAT
 
 _patchers: dict[object, Patcher] = {}
 _active: list[Hook] = []  # oldest first
@@ -77,7 +78,7 @@ def _register_saver(target: Target, prototype: Prototype) -> stubs.Gate | None:
     """The gate that a native replacement needs if callers keep values in scratch registers."""
     if effects := spared_results(this_process().isa, target):
         returns = stubs.returns_of(effects)
-        if not (returns or prototype) and _may_return_its_argument():
+        if not (returns & _SCALAR or prototype) and _may_return_its_argument():
             raise HookError(
                 f"cannot hook {target.label} without prototype=: its callers may keep values in "
                 "any register, and its code does not show whether it returns one"
@@ -88,7 +89,7 @@ def _register_saver(target: Target, prototype: Prototype) -> stubs.Gate | None:
 
 
 def _may_return_its_argument() -> bool:
-    """Whether a function that writes no register can still have an integer result."""
+    """Whether a function that writes no result register can still have an integer result."""
     return this_process().isa.name != "x86_64"
 
 
@@ -139,7 +140,7 @@ def _set_result(gate: stubs.Gate, returns: object, target: Target) -> None:
     # The function may return a double instead. But a caller may count on the other register.
     gate.value = value
     if effects := spared_results(this_process().isa, target):
-        gate.returns = stubs.returns_of(effects) & (stubs.RETURNS_INTEGER | stubs.RETURNS_FLOAT)
+        gate.returns = stubs.returns_of(effects) & _SCALAR
         if not gate.returns and returns is not None and _may_return_its_argument():
             gate.returns = stubs.RETURNS_INTEGER
     else:

@@ -23,7 +23,7 @@ GUARDED, NOT_FROM_INTERPRETER, NOT_FROM_GIL, NOT_AFTER_VFORK = 1, 2, 4, 8
 
 
 class Gate(ctypes.Structure):
-    """`struct gate` of native/hook/gate.c."""
+    """`struct gate` of native/hook/hook.h."""
 
     _fields_ = tuple(
         (name, ctypes.c_uint64)
