@@ -1,5 +1,6 @@
 """Encoders and relocators, checked by interpreting what capstone makes of their bytes."""
 
+import platform
 import re
 import struct
 
@@ -105,6 +106,7 @@ def test_x86_jumps(source, gap):
     ]
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="iced-x86 is installed only there")
 @given(
     st.sampled_from(
         [

@@ -66,7 +66,7 @@ def hook(
             made._original = type(made._original)(noted)
         stubs.stubs().kept.append(native)
         made._entry = stubs.address_of(native)
-        if made._entry == target.address or not process.holds_code(made._entry):
+        if is_native and (made._entry == target.address or not process.holds_code(made._entry)):
             raise HookError(f"the replacement, {made._entry:#x}, is not another function's address")
         if gate:
             gate.target = made._entry
