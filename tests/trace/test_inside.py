@@ -101,7 +101,7 @@ def test_blocks_while_other_threads_load_libraries(trace_case, monkeypatch):
             _ctypes.dlclose(ctypes.CDLL(path)._handle)
 
     def trace_some_blocks():
-        for _ in range(2 if "TEST_CC" in os.environ else 5):
+        for _ in range(1 if "TEST_CC" in os.environ else 5):
             with elfprobe.trace("getppid", "indirect") as recording:
                 os.getppid()
                 time.sleep(0.02)

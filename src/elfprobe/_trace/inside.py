@@ -108,7 +108,12 @@ class LocalProbes(Probes):
             self.prepare(are_relocated=True, modules=modules)
             self.commit()
 
-        self.quietly(lambda: plant([*filter(self.watches_in, self.process.modules())]))
+        def plant_watches() -> None:
+            # The loader's comes last, because serving it is safe only with the others in place.
+            watched, loader = filter(self.watches_in, self.process.modules()), self.process.loader()
+            plant(sorted(watched, key=lambda module: module == loader))
+
+        self.quietly(plant_watches)
         with _unrecorded():
             self.process.holding_the_loader(lambda: self.quietly(lambda: plant(None)))
 

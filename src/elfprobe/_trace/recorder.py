@@ -12,6 +12,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import compress
 
 from elfprobe import _native
 from elfprobe._bytes import align_up, decode_name
@@ -274,8 +275,9 @@ class Recorder:
         stacks = Counter[tuple[str, ...]]()
         block = 0
         while address := self._agent.nodes_of(self.shared, block):
-            rows = _NODE.iter_unpack(ctypes.string_at(address, _MOST_NODES * _NODE.size))
-            nodes = {index: row for index, row in enumerate(rows, 1) if row[1]}
+            table = ctypes.string_at(address, _MOST_NODES * _NODE.size)
+            used = compress(range(_MOST_NODES), memoryview(table).cast("I")[1::4])
+            nodes = {at + 1: _NODE.unpack_from(table, at * _NODE.size) for at in used}
             for index, (_, _, ticks) in nodes.items():
                 stack: list[str] = []
                 while index in nodes and len(stack) < len(nodes):
