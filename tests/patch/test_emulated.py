@@ -50,7 +50,7 @@ def test_under_qemu(cpu, page_size, tests, tmp_path):
         "-p",
         "no:cacheprovider",
         f"--basetemp={tmp_path}/run",
-        "-ofaulthandler_timeout=150",
+        "-ofaulthandler_timeout=300",
         "-ofaulthandler_exit_on_timeout=true",
     ]
     done = subprocess.run(
@@ -70,7 +70,7 @@ def test_under_qemu(cpu, page_size, tests, tmp_path):
         cwd=ROOT,
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=700,
     )
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-9000:]
     assert "skipped" not in done.stdout
