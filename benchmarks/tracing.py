@@ -53,7 +53,7 @@ def bench_call_cost():
             [*timeline, "--", program, CALLS, 1],
         ]
         runs = [
-            [float(output(each, stderr=subprocess.DEVNULL)) for each in commands] for _ in range(5)
+            [float(output(each, stderr=subprocess.DEVNULL)) for each in commands] for _ in range(11)
         ]
         bare, *costs = map(statistics.median, zip(*runs, strict=True))
         uftrace, timed, counted, threaded, drawn = (cost - bare for cost in costs)

@@ -25,6 +25,7 @@ CONTAINER_KINDS = (*FOLDER_KINDS, "archive", "elf", "fatbin", "bundle")
 
 # In bytes, so that a bomb of tiny nested archives is stopped too.
 _COST_OF_A_NODE = 1 << 14
+_COSTS = {"zip": 1 << 17, "archive": 1 << 17}
 
 # Told which share of a walk is done, from 0 to 1.
 Progress = Callable[[float], None]
@@ -191,7 +192,7 @@ class Node:
         if entries and file.kind != "directory":
             images = (entry for entry in entries if entry.kind != OTHER)
             cost = sum(
-                _COST_OF_A_NODE
+                _COSTS.get(entry.kind, _COST_OF_A_NODE)
                 + (entry.size or 0) * (entry.size != entry.stored_size and not entry.path)
                 for entry in images
             )
