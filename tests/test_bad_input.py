@@ -166,7 +166,9 @@ def test_names_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["out.json", "out.html"])
-def test_a_full_disk_leaves_the_earlier_output(tmp_path, name):
+def test_a_full_disk_leaves_the_earlier_output(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a .pyc that is cut short
+
     def fill_up():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
